@@ -1,0 +1,1 @@
+"""Federated learning on Flower that keeps training when participants lie."""

@@ -1,0 +1,30 @@
+"""Errors whose message alone tells a user what to fix."""
+
+import sys
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class HedgerowError(Exception):
+    """Shown as one line, without a traceback."""
+
+
+class ConditionError(HedgerowError):
+    """A rule's stated condition does not hold for the clients at hand."""
+
+
+class NobodyAdmittedError(HedgerowError):
+    """Training stalled because every update was refused."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> HedgerowError:
+    """Build the error for a misspelt key or name, with the nearest real one."""
+    choices = sorted(known)
+    nearest = get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
+    return HedgerowError(f"unknown {kind} {name!r}: {hint}")
+
+
+def report_failure(error: Exception) -> None:
+    expected = isinstance(error, HedgerowError | OSError)
+    print(f"hedgerow: FAILED: {error if expected else repr(error)}", file=sys.stderr, flush=True)

@@ -1,0 +1,87 @@
+"""How a model's named arrays map onto the flat vector that defences and attacks work on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = Mapping[str, NDArray[Any]]
+
+_RUNNING_STATISTICS = ("running_mean", "running_var", "moving_mean", "moving_variance")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One named array of a model."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def is_weight(self) -> bool:
+        """False for running statistics and counters, which no gradient moves."""
+        return self.dtype.kind == "f" and not self.name.endswith(_RUNNING_STATISTICS)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A model's arrays in order. Only the weights go into its vector."""
+
+    slots: tuple[Slot, ...]
+
+    @classmethod
+    def of(cls, arrays: Arrays) -> "Layout":
+        return cls(tuple(Slot(name, array.shape, array.dtype) for name, array in arrays.items()))
+
+    @cached_property
+    def spans(self) -> dict[Slot, slice]:
+        """Where each weight array lies in the vector."""
+        spans, start = {}, 0
+        for slot in self.slots:
+            if slot.is_weight:
+                spans[slot] = slice(start, start + slot.size)
+                start += slot.size
+        return spans
+
+    @cached_property
+    def size(self) -> int:
+        return sum(slot.size for slot in self.spans)
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """The vector's type: float32, or wider if a weight is."""
+        return reduce(np.promote_types, (slot.dtype for slot in self.spans), np.dtype("float32"))
+
+    def flatten(self, arrays: Arrays, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        vector = np.empty(self.size, self.dtype) if out is None else out
+        for slot, span in self.spans.items():
+            vector[span] = arrays[slot.name].reshape(-1)
+        return vector
+
+    def stack(self, models: list[Arrays]) -> NDArray[Any]:
+        """Return one vector a row."""
+        rows = np.empty((len(models), self.size), self.dtype)
+        for row, model in zip(rows, models, strict=True):
+            self.flatten(model, out=row)
+        return rows
+
+    def unflatten(self, vector: NDArray[Any], buffers: Arrays) -> dict[str, NDArray[Any]]:
+        """Rebuild a model in its own types, taking all that is not a weight from `buffers`."""
+        with np.errstate(over="ignore"):  # whoever keeps the result checks that it is finite
+            return {
+                slot.name: vector[self.spans[slot]]
+                .reshape(slot.shape)
+                .astype(slot.dtype, copy=False)
+                if slot.is_weight
+                else buffers[slot.name]
+                for slot in self.slots
+            }

@@ -1,0 +1,1 @@
+"""What is learned: data sets, their split among clients, models and local training."""

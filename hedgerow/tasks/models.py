@@ -1,0 +1,45 @@
+"""The built-in classifiers, each made for an input shape and a number of classes."""
+
+from collections.abc import Callable
+from math import prod
+
+from torch import nn
+
+Shape = tuple[int, ...]
+
+
+def _linear(shape: Shape, classes: int) -> nn.Module:
+    layer = nn.Linear(prod(shape), classes)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return nn.Sequential(nn.Flatten(), layer)
+
+
+def _mlp(shape: Shape, classes: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Flatten(), nn.Linear(prod(shape), 64), nn.ReLU(), nn.Linear(64, classes)
+    )
+
+
+def _cnn(shape: Shape, classes: int) -> nn.Module:
+    """LeNet-5, padded where the image is too small for its two 5 x 5 convolutions."""
+    channels, *sides = shape
+    padding = 2 if min(sides) < 16 else 0
+    lost = 4 - 2 * padding
+    features = 16 * prod(((side - lost) // 2 - lost) // 2 for side in sides)
+    # Pooling before the ReLU gives the same function for a quarter of the ReLU's work.
+    return nn.Sequential(
+        *(nn.Conv2d(channels, 6, 5, padding=padding), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(6, 16, 5, padding=padding), nn.MaxPool2d(2), nn.ReLU()),
+        nn.Flatten(),
+        *(nn.Linear(features, 120), nn.ReLU()),
+        *(nn.Linear(120, 84), nn.ReLU()),
+        nn.Linear(84, classes),
+    )
+
+
+MODELS: dict[str, Callable[[Shape, int], nn.Module]] = {
+    "linear": _linear,
+    "mlp": _mlp,
+    "cnn": _cnn,
+}

@@ -1,0 +1,145 @@
+"""A learning task: the data on its device, each client's shard of it, and the model."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt, field_validator
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from hedgerow.errors import HedgerowError, unknown
+from hedgerow.layout import Arrays, Layout
+from hedgerow.seeds import derive_seed, numpy_generator
+from hedgerow.settings import Settings
+from hedgerow.tasks import partitions
+from hedgerow.tasks.datasets import DATASETS, Dataset, Examples
+from hedgerow.tasks.models import MODELS
+
+_EVALUATION_BATCH = 1000
+
+
+class DataSettings(Settings):
+    name: str = "digits"
+    path: str | None = None
+    partition: Literal["iid", "dirichlet", "classes"] = "dirichlet"
+    beta: PositiveFloat = 0.5
+    classes_per_client: PositiveInt = 4
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in DATASETS:
+            raise unknown("data.name", name, DATASETS)
+        return name
+
+    @field_validator("path")
+    @classmethod
+    def _absolute(cls, path: str | None) -> str | None:
+        return path and str(Path(path).expanduser().absolute())
+
+
+class ModelSettings(Settings):
+    name: str = "mlp"
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in MODELS:
+            raise unknown("model.name", name, MODELS)
+        return name
+
+
+@dataclass(frozen=True)
+class Task:
+    train: Examples
+    test: Examples
+    classes: int
+    shards: list[partitions.Indices]
+    module: nn.Module
+    initial: Arrays
+    layout: Layout
+
+    @property
+    def device(self) -> torch.device:
+        return self.train.inputs.device
+
+    def parameters(self, vectors: Tensor) -> dict[str, Tensor]:
+        """View a vector, or a stack of them, as the module's named parameters."""
+        return {
+            slot.name: vectors[..., span].unflatten(-1, slot.shape)
+            for slot, span in self.layout.spans.items()
+        }
+
+    @torch.no_grad()
+    def evaluate(self, model: Arrays) -> tuple[float, float]:
+        """Return a model's accuracy and loss on the test set."""
+        vector = torch.from_numpy(self.layout.flatten(model)).to(self.device)
+        parameters = {name: fast_format(p) for name, p in self.parameters(vector).items()}
+        batches = self.test.inputs.split(_EVALUATION_BATCH)
+        logits = torch.cat(
+            [torch.func.functional_call(self.module, parameters, x) for x in batches]
+        )
+        correct = logits.argmax(dim=1) == self.test.labels
+        return correct.double().mean().item(), cross_entropy(logits, self.test.labels).item()
+
+
+def fast_format(parameter: Tensor) -> Tensor:
+    """Copy one model's parameter into the memory order that its kernels run fastest on."""
+    order = torch.channels_last if parameter.dim() == 4 else torch.contiguous_format
+    return parameter.clone(memory_format=order)
+
+
+# A host loads its task for every message, so the last one is kept.
+@lru_cache(maxsize=1)
+def load_task(
+    data: DataSettings, model: ModelSettings, clients: int, seed: int, device: str
+) -> Task:
+    target = _find_device(device)
+    dataset = _load_dataset(data.name, data.path)
+    shards = _shards(dataset.train.labels.numpy(), data, clients, seed)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(seed, "model"))
+        module = MODELS[model.name](tuple(dataset.train.inputs.shape[1:]), dataset.classes)
+    initial = {name: tensor.numpy().copy() for name, tensor in module.state_dict().items()}
+    return Task(
+        train=dataset.train.to(target),
+        test=dataset.test.to(target),
+        classes=dataset.classes,
+        shards=shards,
+        module=module.to(target),
+        initial=initial,
+        layout=Layout.of(initial),
+    )
+
+
+@lru_cache(maxsize=1)
+def _load_dataset(name: str, path: str | None) -> Dataset:
+    return DATASETS[name](Path(path) if path else None)
+
+
+def _find_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise HedgerowError(f"device = {name!r}, but torch sees {torch.cuda.device_count()} GPUs")
+    return device
+
+
+def _shards(
+    labels: partitions.Indices, data: DataSettings, clients: int, seed: int
+) -> list[partitions.Indices]:
+    if clients > len(labels):
+        raise HedgerowError(f"clients = {clients}, but {data.name} has {len(labels)} examples")
+    generator = numpy_generator(seed, "partition")
+    if data.partition == "iid":
+        owners = partitions.iid(labels, clients, generator)
+    elif data.partition == "dirichlet":
+        owners = partitions.dirichlet(labels, clients, generator, data.beta)
+    else:
+        owners = partitions.by_class(labels, clients, generator, data.classes_per_client)
+    return np.split(np.argsort(owners, kind="stable"), np.bincount(owners).cumsum()[:-1])
