@@ -1,0 +1,33 @@
+"""Each attack is a pure function of what its attackers may know. Nothing here knows of Flower."""
+
+from hedgerow.attacks.agr_tailored import AgrTailored
+from hedgerow.attacks.base import Attack, View
+from hedgerow.attacks.fang import Fang
+from hedgerow.attacks.gaussian import Gaussian
+from hedgerow.attacks.ipm import Ipm
+from hedgerow.attacks.label_flip import LabelFlip
+from hedgerow.attacks.lie import Lie
+from hedgerow.attacks.min_max import MinMax
+from hedgerow.attacks.min_sum import MinSum
+from hedgerow.attacks.none import NoAttack
+from hedgerow.attacks.same_value import SameValue
+from hedgerow.attacks.sign_flip import SignFlip
+from hedgerow.attacks.train_then_poison import TrainThenPoison
+
+__all__ = ["ATTACKS", "Attack", "View"]
+
+_CATALOGUE: list[type[Attack]] = [
+    NoAttack,
+    Lie,
+    Fang,
+    AgrTailored,
+    MinMax,
+    MinSum,
+    Ipm,
+    SignFlip,
+    Gaussian,
+    SameValue,
+    LabelFlip,
+    TrainThenPoison,
+]
+ATTACKS = {attack.name: attack for attack in _CATALOGUE}

@@ -1,0 +1,75 @@
+"""What every attack takes and gives."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from hedgerow.settings import Settings
+
+
+@dataclass(frozen=True)
+class View:
+    """What a group of colluders may know. It holds neither the run's seed nor a server's secret."""
+
+    sent: Tensor
+    """The model that each of them was sent."""
+    own: Tensor
+    """The update that each of them trained; no rows unless the attack trains."""
+    honest: Tensor
+    """The honest clients' updates; at least one row if the attack is omniscient."""
+    attackers: int
+    """How many attack in this round, in this group or not."""
+    generators: Sequence[torch.Generator]
+    """One for each of them."""
+
+    @property
+    def clients(self) -> int:
+        return len(self.honest) + self.attackers
+
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.honest.mean(dim=0)
+
+    @cached_property
+    def deviations(self) -> Tensor:
+        return self.honest - self.mean
+
+    @cached_property
+    def std(self) -> Tensor:
+        """The sample standard deviation, or zero for a lone honest client."""
+        return (self.deviations.square().sum(dim=0) / max(len(self.honest) - 1, 1)).sqrt()
+
+    def draw(self, sampler: Callable[..., Tensor]) -> Tensor:
+        """Return a row from `torch.rand` or `torch.randn` for each colluder."""
+        rows = [sampler(self.sent.shape[1], generator=generator) for generator in self.generators]
+        return torch.stack(rows).to(self.sent)
+
+
+class Attack(Settings):
+    """An attack and its options. It changes neither itself nor its view."""
+
+    name: ClassVar[str]
+    omniscient: ClassVar[bool] = False
+    trains: ClassVar[bool] = False
+
+    fraction: float = Field(0.3, ge=0, lt=1)
+    """The share of all clients that attack."""
+    probe_aware: bool = False
+    """Whether attackers recognise probes and answer them honestly."""
+
+    def count(self, clients: int) -> int:
+        return int(self.fraction * clients + 0.5)
+
+    def relabel(self, labels: Tensor, classes: int) -> Tensor:
+        """Return the labels that attackers train on."""
+        return labels
+
+    @abstractmethod
+    def __call__(self, view: View) -> Tensor:
+        """Return an update for each colluder, or a single one that they all send."""

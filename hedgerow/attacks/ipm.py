@@ -1,0 +1,15 @@
+from pydantic import PositiveFloat
+from torch import Tensor
+
+from hedgerow.attacks.base import Attack, View
+
+
+class Ipm(Attack):
+    """Inner-product manipulation: minus `factor` times the honest mean (Xie et al., 2020)."""
+
+    name = "ipm"
+    omniscient = True
+    factor: PositiveFloat = 2.0
+
+    def __call__(self, view: View) -> Tensor:
+        return -self.factor * view.mean

@@ -1,0 +1,16 @@
+from torch import Tensor
+
+from hedgerow.attacks.base import Attack, View
+
+
+class NoAttack(Attack):
+    """Everyone is honest, whatever `fraction` says."""
+
+    name = "none"
+    trains = True
+
+    def count(self, clients: int) -> int:
+        return 0
+
+    def __call__(self, view: View) -> Tensor:
+        return view.own

@@ -1,0 +1,13 @@
+from torch import Tensor
+
+from hedgerow.attacks.base import Attack, View
+
+
+class SameValue(Attack):
+    """A model whose every weight is `value`."""
+
+    name = "same-value"
+    value: float = 0.0
+
+    def __call__(self, view: View) -> Tensor:
+        return self.value - view.sent

@@ -1,0 +1,57 @@
+"""What the optimised attacks share: a direction to push in, and a model of the rule to fool."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from hedgerow.attacks.base import Attack, View
+from hedgerow.defenses.inbox import Inbox, squared_distances
+from hedgerow.defenses.krum import krum_ranks
+
+
+class Directed(Attack):
+    """Sends the honest mean plus a step in one direction (Shejwalkar and Houmansadr, 2021)."""
+
+    omniscient = True
+    direction: Literal["std", "unit", "sign"] = "std"
+
+    def __call__(self, view: View) -> Tensor:
+        along = {"std": view.std, "unit": view.mean, "sign": view.mean.sign()}[self.direction]
+        push = -normalize(along.double(), dim=0, eps=1e-300).to(along)
+        return view.mean + self.step(view, push) * push
+
+    @abstractmethod
+    def step(self, view: View, push: Tensor) -> float:
+        """How far to go along the unit vector `push`."""
+
+
+def gram_of(*rows: Tensor) -> Tensor:
+    return Inbox.at_server(torch.vstack(rows)).gram()[0]
+
+
+def krum_model(honest: Tensor, push: Tensor, attackers: int) -> Callable[[float], Tensor]:
+    """Return a function from a step to the Krum ranks of attackers who all send step * push.
+
+    Past the limit of n >= 2f + 3, Krum is taken to assume as many attackers as it can.
+    """
+    gram = gram_of(honest, push).cpu()
+    clients = len(honest) + attackers
+    rows = torch.arange(clients).clamp(max=len(honest))
+    heard = torch.ones(1, clients, dtype=torch.bool)
+    assumed = torch.tensor([assumable(clients, attackers)])
+
+    def ranks(step: float) -> Tensor:
+        scales = torch.ones(len(gram), dtype=gram.dtype)
+        scales[-1] = step
+        distances = squared_distances(gram * scales * scales[:, None])[rows][:, rows]
+        return krum_ranks(distances[None], heard, assumed)[0, len(honest) :]
+
+    return ranks
+
+
+def assumable(clients: int, attackers: int) -> int:
+    return max(0, min(attackers, (clients - 3) // 2))

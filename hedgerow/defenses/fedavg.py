@@ -1,0 +1,11 @@
+from hedgerow.defenses.base import Context, Defense, Outcome
+from hedgerow.defenses.inbox import Inbox
+
+
+class FedAvg(Defense):
+    """No defence: the mean, weighted by claimed example counts."""
+
+    name = "fedavg"
+
+    def __call__(self, inbox: Inbox, context: Context) -> Outcome:
+        return Outcome(inbox.average(inbox.weights))

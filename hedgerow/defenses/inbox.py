@@ -1,0 +1,104 @@
+"""The updates that receivers hear, and the arithmetic that rules share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+# Columns are worked on in blocks of this many numbers, so that no rule copies all the updates.
+_BLOCK_NUMBERS = {"cpu": 2**18, "cuda": 2**26}
+
+
+@dataclass(frozen=True)
+class Inbox:
+    """Finite updates, and a table with one row of places for each receiver.
+
+    A server is a single receiver that hears every update.
+    """
+
+    updates: Tensor
+    """n x d."""
+    clients: Sequence[int]
+    """The sender of each update."""
+    sources: Tensor
+    """Receivers x places: the row of `updates` at each place."""
+    heard: Tensor
+    """Receivers x places: false where a place is empty."""
+    weights: Tensor
+    """Receivers x places. At a server, the example counts that clients claim."""
+
+    @classmethod
+    def at_server(
+        cls,
+        updates: Tensor,
+        clients: Sequence[int] | None = None,
+        weights: Sequence[float] | None = None,
+    ) -> "Inbox":
+        count = len(updates)
+        sources = torch.arange(count, device=updates.device)[None]
+        return cls(
+            updates,
+            range(count) if clients is None else clients,
+            sources,
+            heard=torch.ones_like(sources, dtype=torch.bool),
+            weights=updates.new_tensor([[1.0] * count if weights is None else weights]),
+        )
+
+    @property
+    def counts(self) -> Tensor:
+        """How many updates each receiver hears."""
+        return self.heard.sum(dim=1)
+
+    def combine(self, coefficients: Tensor) -> Tensor:
+        """Return each receiver's sum of its updates times `coefficients`."""
+        factors = (coefficients * self.heard).to(self.updates.dtype)
+        return embedding_bag(self.sources, self.updates, per_sample_weights=factors, mode="sum")
+
+    def average(self, weights: Tensor) -> Tensor:
+        """Return each receiver's weighted mean, or zero where no place has weight."""
+        weights = weights.double() * self.heard
+        return self.combine((weights / weights.sum(dim=1, keepdim=True)).nan_to_num(0.0))
+
+    def middle_mean(self, trim: Tensor) -> Tensor:
+        """Average each coordinate without its `trim[receiver]` lowest and highest values."""
+        ranks = torch.arange(self.heard.shape[1], device=trim.device)
+        kept = (ranks >= trim[:, None]) & (ranks < (self.counts - trim)[:, None])
+        shares = (kept.double() / kept.sum(dim=1, keepdim=True).clamp(min=1)).to(self.updates)
+        empty = None if self.heard.all() else ~self.heard[:, None]
+        means = []
+        for block in self._column_blocks():
+            columns = block.mT.contiguous()
+            if empty is not None:
+                columns.masked_fill_(empty, torch.finfo(columns.dtype).max)
+            means.append(_sorted(columns) @ shares[..., None])
+        return torch.cat(means, dim=1).squeeze(2)
+
+    def gram(self) -> Tensor:
+        """Receivers x places x places: inner products in float64, where no float32 overflows."""
+        receivers, places = self.heard.shape
+        gram = self.updates.new_zeros(receivers, places, places, dtype=torch.float64)
+        for block in self._column_blocks():
+            wide = block.double()
+            gram.baddbmm_(wide, wide.mT)
+        return gram
+
+    def _column_blocks(self) -> Iterator[Tensor]:
+        width = max(1, _BLOCK_NUMBERS[self.updates.device.type] // self.sources.numel())
+        for columns in self.updates.split(width, dim=1):
+            yield columns.index_select(0, self.sources.flatten()).unflatten(0, self.sources.shape)
+
+
+def squared_distances(gram: Tensor) -> Tensor:
+    squares = gram.diagonal(dim1=-2, dim2=-1)
+    distances = squares[..., :, None] + squares[..., None, :] - 2 * gram
+    return distances.nan_to_num(torch.inf, torch.inf).clamp(min=0)
+
+
+def _sorted(scratch: Tensor) -> Tensor:
+    """Sort along the last dimension. On a CPU, NumPy's SIMD sort is ten times torch's speed."""
+    if scratch.is_cpu:
+        scratch.numpy().sort()
+        return scratch
+    return scratch.sort().values

@@ -1,0 +1,119 @@
+"""Algorithm 1 as printed (Eqs. 4 to 12), with an option for each point that it leaves open."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import PositiveFloat, PositiveInt, model_validator
+
+from hedgerow.defenses.base import Context, Defense, Outcome
+from hedgerow.defenses.inbox import Inbox
+from hedgerow.defenses.specshield.budget import Budget
+from hedgerow.defenses.specshield.spectrum import (
+    NOISE,
+    Floats,
+    bands,
+    cluster,
+    dot,
+    entropy,
+    standardise,
+    unit,
+)
+
+_OUTSIDE = "outside the cluster that changed most"
+
+
+class SpecShieldPaper(Defense):
+    """Algorithm 1 as printed: keeps the one cluster whose wavelet features change most."""
+
+    name = "specshield-paper"
+    epsilon: PositiveFloat = 0.001
+    budget: Budget | None = None
+    """If given, one of the paper's bounds sets epsilon instead."""
+    before: Literal["global", "sent", "upload"] = "sent"
+    """What the probed upload is compared with; `upload` is the client's unprobed model."""
+    scale_features: Literal["none", "ratio", "spread"] = "spread"
+    """Scale variation: each band's log energy ratio to the next, or the spread of its sizes."""
+    radius: PositiveFloat = 1.0
+    min_samples: PositiveInt = 3
+    noise: Literal["refuse", "admit", "cluster"] = "refuse"
+    """What becomes of DBSCAN's noise points; `cluster` lets them compete as one."""
+    rank_on: Literal["raw", "standardised"] = "raw"
+    """The features that Eq. 11 takes the norm of."""
+    aggregate: Literal["probed", "probe-removed", "unprobed"] = "probe-removed"
+    detect_every: PositiveInt = 1
+    """Between detection rounds, a client's last verdict stands."""
+
+    @model_validator(mode="after")
+    def _budget_is_solvable(self) -> "SpecShieldPaper":
+        if self.budget:
+            self.budget.epsilon(size=1)
+        return self
+
+    def __call__(self, inbox: Inbox, context: Context) -> Outcome:
+        state, notes, updates = dict(context.state), {}, inbox.updates
+        if (context.round - 1) % self.detect_every == 0:
+            epsilon = self.budget.epsilon(context.layout.size) if self.budget else self.epsilon
+            probes = -epsilon * updates.sign()  # Eqs. 4 and 14: an update is minus a gradient
+            answers, answered = context.ask(inbox.clients, context.reference + probes)
+            notes = self._detect(
+                inbox, context.reference, probes, answers, np.flatnonzero(answered)
+            )
+            state.update(
+                {client: client in notes and notes[client]["passed"] for client in inbox.clients}
+            )
+            if self.aggregate != "unprobed":
+                updates = answers + probes if self.aggregate == "probed" else answers
+        benign = inbox.heard.new_tensor([[state.get(client, False) for client in inbox.clients]])
+        aggregate = Inbox.at_server(updates).average(inbox.weights * benign)
+        return Outcome(aggregate, {_OUTSIDE: ~benign}, state, notes)
+
+    def _detect(
+        self,
+        inbox: Inbox,
+        reference: torch.Tensor,
+        probes: torch.Tensor,
+        answers: torch.Tensor,
+        rows: NDArray[np.intp],
+    ) -> dict[int, dict[str, Any]]:
+        if not len(rows):
+            return {}
+        offsets = {"global": torch.zeros(()), "sent": probes, "upload": inbox.updates}
+        before = (reference + offsets[self.before]).expand_as(probes)
+        after = reference + probes + answers
+        changes = np.array(
+            [self._features(after[row]) - self._features(before[row]) for row in rows]
+        )
+        labels, points = cluster(changes, self.radius, self.min_samples)
+        benign = self._benign(changes, labels)
+        return {
+            inbox.clients[row]: {
+                "passed": bool(benign[index]),
+                "cluster": int(labels[index]),
+                "point": points[index].round(2).tolist(),
+                "profile": changes[index].tolist(),
+            }
+            for index, row in enumerate(rows)
+        }
+
+    def _features(self, model: torch.Tensor) -> Floats:
+        """Energy, entropy and scale variation of the normalised model's bands (Eqs. 5 to 9)."""
+        spectrum = bands(unit(model.nan_to_num().cpu().double().numpy()))
+        energies = np.array([dot(band, band) for band in spectrum])
+        features = [*energies, *map(entropy, spectrum)]
+        if self.scale_features == "ratio":
+            features += list(np.diff(np.log(energies + 1e-30)))
+        elif self.scale_features == "spread":
+            features += [np.abs(band).std() for band in spectrum]
+        return np.array(features)
+
+    def _benign(self, changes: Floats, labels: NDArray[np.int_]) -> NDArray[np.bool_]:
+        """Choose the cluster with the highest mean squared change (Eqs. 11 and 12)."""
+        strengths = np.square(changes if self.rank_on == "raw" else standardise(changes)).sum(
+            axis=1
+        )
+        rivals = [label for label in np.unique(labels) if label != NOISE or self.noise == "cluster"]
+        best = max(rivals, key=lambda label: strengths[labels == label].mean(), default=None)
+        benign: NDArray[np.bool_] = (labels == best) | ((labels == NOISE) & (self.noise == "admit"))
+        return benign

@@ -1,0 +1,111 @@
+"""One FGSM probe of one client, and what its answer proves.
+
+The weights are cut into blocks, and a secret coin gives each block's probe its sign. The client
+trains from w + probe and from w - probe. Half the difference of its two updates is its response.
+If the client ignores the coins, each block of the response is as likely to point along the probe
+as against it, whatever the other clients do.
+"""
+
+from dataclasses import dataclass
+from math import log, sqrt
+
+import numpy as np
+
+from hedgerow.defenses.specshield.spectrum import Floats, bands, dot, entropy, unit
+from hedgerow.layout import Layout
+from hedgerow.seeds import derive_bytes
+
+_BLOCKS_PER_ARRAY = 256
+# Where weights are small or zero, batch noise would drown a probe of their size.
+_UPDATE_FLOOR = 2.0
+
+
+@dataclass(frozen=True)
+class Reading:
+    push: float
+    """Evidence that the client's update works against the probe, as training does."""
+    carry: float
+    """Evidence that its model still holds some of the probe, and so began from the one sent."""
+    profile: list[float]
+    """For each wavelet band: cosine with minus the probe, share of the energy, and entropy."""
+
+
+class Prober:
+    """Makes and reads probes around one global model."""
+
+    def __init__(self, layout: Layout, reference: Floats) -> None:
+        starts, array_of_block = [], []
+        arrays = [(slot, span) for slot, span in layout.spans.items() if slot.size]
+        for index, (slot, span) in enumerate(arrays):
+            # A block is a neuron, or an equal part of one where an array has few of them.
+            neurons = slot.shape[0] if slot.shape else 1
+            parts = min(slot.size // neurons, -(-_BLOCKS_PER_ARRAY // neurons))
+            count = neurons * parts
+            starts.append(span.start + np.arange(count) * slot.size // count)
+            array_of_block.append(np.full(count, index))
+        self._starts = np.concatenate(starts)
+        self._lengths = np.diff(self._starts, append=layout.size)
+        self._array_of_block = np.concatenate(array_of_block)
+        self._spans = [span for _, span in arrays]
+        self._precision = np.array([np.finfo(slot.dtype).eps for slot, _ in arrays])
+        self._weight_sizes = self._mean_sizes(reference)
+
+    @property
+    def blocks(self) -> int:
+        return len(self._starts)
+
+    def make(self, update: Floats, scale: float, key: tuple[object, ...]) -> Floats:
+        """Return epsilon * coins * sign(gradient), with minus the update as the gradient.
+
+        Epsilon depends on no other client, so nobody can spoil an honest client's probe.
+        """
+        epsilon = scale * np.maximum(self._weight_sizes, _UPDATE_FLOOR * self._mean_sizes(update))
+        coins = np.where(np.frombuffer(derive_bytes(self.blocks, *key), np.uint8) & 1, 1, -1)
+        signed = (coins * epsilon[self._array_of_block]).clip(*_limits(update))
+        probe: Floats = np.sign(update) * np.repeat(-signed.astype(update.dtype), self._lengths)
+        return probe
+
+    def read(self, probe: Floats, plus: Floats, minus: Floats) -> Reading:
+        """Judge the updates that a client made from w + probe and from w - probe."""
+        response = plus / 2 - minus / 2
+        pushed = -np.add.reduceat(np.multiply(response, probe, dtype=float), self._starts)
+        extent = np.add.reduceat(np.abs(probe), self._starts, dtype=float)
+        epsilon = np.maximum.reduceat(np.abs(probe), self._starts).astype(float)
+        # Rounding can lean the same way in every block, and must not count as an answer.
+        sizes = (self._weight_sizes + self._mean_sizes(plus))[self._array_of_block] + epsilon
+        rounding = self._precision[self._array_of_block] * sizes * extent
+        return Reading(
+            push=signed_rank(pushed, rounding),
+            carry=signed_rank(epsilon * extent - pushed, rounding),
+            profile=_profile(response, probe),
+        )
+
+    def _mean_sizes(self, vector: Floats) -> Floats:
+        sizes = np.abs(vector)
+        return np.array([sizes[span].mean(dtype=float) for span in self._spans])
+
+
+def signed_rank(values: Floats, floor: Floats) -> float:
+    """Wilcoxon's z over the values larger than `floor`.
+
+    If their signs are fair coins, P(z > t) <= exp(-t^2 / 2). Ranks keep the few large blocks of a
+    last layer from outvoting the many small ones.
+    """
+    counted = values[np.abs(values) > floor]
+    signs = np.sign(counted[np.argsort(np.abs(counted), kind="stable")])
+    ranks = np.arange(1.0, len(signs) + 1)
+    return dot(signs, ranks) / sqrt(dot(ranks, ranks)) if len(signs) else 0.0
+
+
+def _profile(response: Floats, probe: Floats) -> list[float]:
+    profile = []
+    for answer, question in zip(bands(unit(response)), bands(unit(probe)), strict=True):
+        energy = dot(answer, answer)
+        cosine = -dot(answer, question) / (sqrt(energy * dot(question, question)) or 1.0)
+        profile += [cosine, energy, entropy(answer) / log(len(answer) + 1)]
+    return profile
+
+
+def _limits(like: Floats) -> tuple[float, float]:
+    largest = float(np.finfo(like.dtype).max)
+    return -largest, largest

@@ -1,0 +1,63 @@
+"""The paper's signal pipeline: wavelet bands, their entropy, and clusters of profiles."""
+
+from math import sqrt
+from typing import Any
+
+import numpy as np
+import pywt
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+
+BANDS = ("A3", "D3", "D2", "D1")
+NOISE = -1
+
+
+def bands(signal: Floats) -> list[Floats]:
+    """Three orthogonal db4 levels (Eq. 6), in the order of `BANDS`."""
+    details: list[Floats] = []
+    for _ in BANDS[1:]:  # `pywt.wavedec` would warn on the short signals of tiny models
+        signal, detail = pywt.dwt(signal, "db4", mode="periodization")
+        details.insert(0, detail)
+    return [signal, *details]
+
+
+def entropy(band: Floats) -> float:
+    """Shannon entropy of a band's normalised energies (Eqs. 8 and 9); zero for a silent band."""
+    shares = np.square(unit(band))
+    return -dot(shares, np.log(np.maximum(shares, np.finfo(shares.dtype).tiny)))
+
+
+def unit(vector: Floats) -> Floats:
+    """Scale to norm one (Eq. 5), leaving zero as it is."""
+    peak = np.abs(vector).max()
+    if peak == 0:
+        return vector
+    bounded: Floats = vector / peak  # a client's values may be too large to square
+    return bounded / sqrt(dot(bounded, bounded))
+
+
+def dot(first: Floats, second: Floats) -> float:
+    # `@` would wake BLAS threads, which then spin on the cores that clients train on.
+    return float(np.einsum("i,i", first, second))
+
+
+def standardise(profiles: Floats) -> Floats:
+    """Take z-scores of each feature over the clients, clipped to [-5, 5]."""
+    spread = profiles.std(axis=0)
+    varies = spread > 1e-9 * np.abs(profiles).max(axis=0)
+    scores: Floats = (profiles - profiles.mean(axis=0)) / np.where(varies, spread, np.inf)
+    return scores.clip(-5, 5)
+
+
+def cluster(profiles: Floats, radius: float, min_samples: int) -> tuple[NDArray[np.int_], Floats]:
+    """Return each profile's DBSCAN label, or `NOISE`, and its place in the PCA plane."""
+    from sklearn.cluster import DBSCAN
+    from sklearn.decomposition import PCA
+
+    scores = standardise(profiles)
+    if scores.any():
+        points = PCA(n_components=2, svd_solver="full").fit_transform(scores)
+    else:
+        points = np.zeros((len(scores), 2))
+    return DBSCAN(eps=radius, min_samples=min_samples).fit_predict(points), points

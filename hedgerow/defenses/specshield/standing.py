@@ -1,0 +1,74 @@
+"""What the server remembers of each client, and when it probes that client again."""
+
+from dataclasses import dataclass, replace
+from math import sqrt
+
+from hedgerow.defenses.specshield.probe import Reading
+
+# Epsilon as a multiple of the mean weight. Small probes fail near initialisation, where curvature
+# is negative, and large ones make some models diverge: so each failure moves on to the next size.
+SCALES = (2.0, 3.0, 1.2, 4.5, 0.5, 0.2)
+_PROMISING = 1.0
+_CLEAR = 3.0
+_LONGEST_WAIT = 9
+
+
+@dataclass(frozen=True)
+class Standing:
+    proven: bool = False
+    probes: int = 0
+    """How many readings `push` and `carry` sum."""
+    push: float = 0.0
+    carry: float = 0.0
+    last: tuple[float, float] | None = None
+    """The latest reading's push and carry, or None if that probe got no valid answer."""
+    profile: list[float] | None = None
+    rung: int = 0
+    """The index in `SCALES` of its next probe."""
+    due: int = 0
+    """The round from which it is probed again, while unproven."""
+    wait: int = 1
+    heading: float = 0.0
+    """A fading sum of how far its updates go the way of the others."""
+
+    @property
+    def evidence(self) -> float:
+        return min(self.push, self.carry) / sqrt(max(self.probes, 1))
+
+    @property
+    def promising(self) -> bool:
+        return self.evidence >= _PROMISING
+
+    @property
+    def reason(self) -> str:
+        """Why an unproven client is left out."""
+        if self.last is None:
+            return "gave no valid answer to its probe"
+        push, carry = self.last
+        if push < -_CLEAR:
+            return "pushes along the probe, where training pushes back"
+        if push > _CLEAR and carry < _PROMISING:
+            return "returns a model that owes nothing to the one sent"
+        return "not yet proven by its probes" if self.promising else "does not respond to probes"
+
+    def afresh(self) -> "Standing":
+        return replace(self, probes=0, push=0.0, carry=0.0)
+
+    def after(self, reading: Reading | None) -> "Standing":
+        if reading is None:
+            return replace(self, last=None)
+        # A bad start must not be a debt for good: that would be a ban.
+        before = self if self.evidence > 0 else self.afresh()
+        return replace(
+            before,
+            probes=before.probes + 1,
+            push=before.push + reading.push,
+            carry=before.carry + reading.carry,
+            last=(reading.push, reading.carry),
+            profile=reading.profile,
+        )
+
+    def deferred(self, now: int) -> "Standing":
+        """Leave it unproven. The longer it shows nothing, the less often it costs a probe."""
+        wait = 1 if self.promising else self.wait
+        return replace(self, proven=False, due=now + wait, wait=min(3 * wait, _LONGEST_WAIT))
