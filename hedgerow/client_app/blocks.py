@@ -1,0 +1,34 @@
+"""The message that carries a block of simulated clients to their host, and their replies back."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from flwr.app import RecordDict
+
+RUN = "run"
+"""In a block: the run's resolved config."""
+TURN = "turn"
+"""In a client's request: how many requests it has already had in this round."""
+LEAK = "leak"
+"""In an omniscient attacker's request: the honest updates, and the number of attackers."""
+
+ARRAYS, CONFIG, METRICS, EXAMPLES = "arrays", "config", "metrics", "num-examples"
+
+
+def pack(contents: Mapping[int, RecordDict]) -> RecordDict:
+    return RecordDict(
+        {
+            f"{client}/{key}": record
+            for client, content in contents.items()
+            for key, record in content.items()
+        }
+    )
+
+
+def unpack(block: RecordDict) -> dict[int, RecordDict]:
+    contents: dict[int, RecordDict] = defaultdict(RecordDict)
+    for name, record in block.items():
+        client, _, key = name.partition("/")
+        if client.isdecimal() and len(client) < 20:
+            contents[int(client)][key] = record
+    return dict(contents)

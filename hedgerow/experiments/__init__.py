@@ -1,0 +1,1 @@
+"""Around a run: its config, presets, folder, scores and what the user sees."""

@@ -1,0 +1,99 @@
+"""What a user sees of a run: a heading, its progress, and a summary."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from hedgerow.experiments.config import Config
+from hedgerow.experiments.tally import Tally
+
+_MAX_NAMED = 40
+_MAX_GROUPS = 10
+
+
+class Display:
+    def __init__(self) -> None:
+        # Paths and clients' errors are printed, so nothing may be read as markup.
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def heading(self, config: Config) -> None:
+        attackers = len(config.attackers())
+        threat = (
+            f"{attackers} attacking with {config.attack.name}" if attackers else "none attacking"
+        )
+        self._console.print(
+            f"{config.defense.name} on {config.data.name} ({config.model.name}, "
+            f"{config.task().device}): {config.clients} clients, {threat}",
+            style="bold",
+        )
+
+    @contextmanager
+    def progress(self, done: int, rounds: int) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+        """Yield a function that shows a round: on a bar in a terminal, or else as a line."""
+        live = self._console.is_terminal
+        columns = [
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}"),
+            TimeRemainingColumn(),
+        ]
+        with Progress("round", *columns, console=self._console, disable=not live) as bar:
+            task = bar.add_task("", total=rounds, completed=done)
+
+            def show(line: Mapping[str, Any]) -> None:
+                refused = len(line["refused"])
+                asked = refused + len(line["admitted"])
+                state = f"accuracy {line['accuracy']:.3f}  refused {refused} of {asked}"
+                bar.update(task, completed=line["round"], description=state)
+                if not live:
+                    self._console.print(f"round {line['round']}/{rounds}  {state}")
+                if not line["admitted"]:
+                    self._console.print(
+                        f"round {line['round']}: NOBODY WAS ADMITTED", style="bold red"
+                    )
+
+            yield show
+
+    def summary(self, tally: Tally, folder: Path) -> None:
+        scores = tally.summary()
+        accuracy, tpr, fpr = (_rate(scores[key]) for key in ("accuracy", "tpr", "fpr"))
+        say = self._console.print
+        say(
+            f"\naccuracy  {accuracy} after {tally.rounds} rounds in {tally.seconds:.1f} s",
+            style="bold",
+        )
+        say(f"TPR       {tpr} of attackers' updates were refused")
+        say(f"FPR       {fpr} of honest updates were refused")
+        if tally.idle_rounds:
+            say(f"idle      {tally.idle_rounds} rounds admitted nobody", style="bold red")
+        for text in _refusals(tally):
+            say(f"refused   {text}")
+        say(f"folder    {folder}")
+
+
+def _rate(value: float | None) -> str:
+    return "  n/a" if value is None else f"{value:.3f}"
+
+
+def _refusals(tally: Tally) -> list[str]:
+    """Describe the refused clients, grouped by role and by their most frequent reason."""
+    groups = defaultdict(list)
+    for client, reasons in sorted(tally.reasons.items()):
+        role = "attackers" if client in tally.attackers else "honest"
+        groups[role, reasons.most_common(1)[0][0]].append(client)
+    texts = []
+    for (role, reason), clients in sorted(groups.items()):
+        refusals = sum(tally.reasons[client].total() for client in clients)
+        requests = sum(tally.asked[client] for client in clients)
+        names = ", ".join(_shortened(list(map(str, clients)), _MAX_NAMED))
+        texts.append(f"{role} {names} ({refusals} of {requests} updates): {reason}")
+    return _shortened(texts, _MAX_GROUPS) or ["nobody"]
+
+
+def _shortened(items: list[str], limit: int) -> list[str]:
+    return items if len(items) <= limit else [*items[:limit], f"and {len(items) - limit} more"]

@@ -1,0 +1,144 @@
+"""Builds a config from dotted keys, whether a file, `--set` or `flwr run` gave them."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import ValidationError
+
+from hedgerow.attacks import ATTACKS
+from hedgerow.defenses import DEFENSES
+from hedgerow.errors import HedgerowError, unknown
+from hedgerow.experiments.config import Config
+from hedgerow.settings import Settings
+
+Keys = dict[str, Any]
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+LAUNCH_KEYS = ("preset", "out", "resume")
+"""These say how to start a run, and are no part of its config."""
+MAX_FILE_BYTES = 2**20
+
+PRESETS = {
+    file.name.removesuffix(".toml"): file
+    for file in sorted(files(__package__).joinpath("presets").iterdir(), key=str)
+}
+_METHODS: dict[str, Mapping[str, type[Settings]]] = {"defense": DEFENSES, "attack": ATTACKS}
+_DEFAULT_METHODS = {"defense.name": "specshield", "attack.name": "sign-flip"}
+
+
+def resolve(keys: Mapping[str, Any]) -> Config:
+    """Check the user's keys, lay them over their preset, and return the whole config."""
+    known = known_keys()
+    for key, value in keys.items():
+        if key not in known:
+            raise unknown("key", key, known)
+        if known[key] is str and not isinstance(value, str):
+            raise HedgerowError(f"{key} = {value!r}: expected text")
+    merged = _DEFAULT_METHODS | with_preset(keys)
+    tables: Keys = {name: {} for name in ("data", "model", "train")}
+    for key, value in merged.items():
+        if key not in LAUNCH_KEYS:
+            *path, leaf = key.split(".")
+            table = tables
+            for name in path:
+                table = table.setdefault(name, {})
+            table[leaf] = value
+    for section, registry in _METHODS.items():
+        tables[section] = _method(section, registry, tables[section])
+    return _validated(Config, tables)
+
+
+def known_keys() -> dict[str, type | None]:
+    """Map every key to `str` if it takes only text."""
+    keys: dict[str, type | None] = {"preset": str, "out": str, "resume": None}
+    keys.update(_fields(Config))
+    for section, registry in _METHODS.items():
+        keys[f"{section}.name"] = str
+        for method in registry.values():
+            keys.update(_fields(method, f"{section}."))
+    return keys
+
+
+def flatten(tables: Mapping[str, Any], prefix: str = "") -> Keys:
+    keys: Keys = {}
+    for name, value in tables.items():
+        found = (
+            flatten(value, f"{prefix}{name}.")
+            if isinstance(value, dict)
+            else {prefix + name: value}
+        )
+        if twice := found.keys() & keys.keys():
+            raise HedgerowError(f"{min(twice)} is set twice")
+        keys.update(found)
+    return keys
+
+
+def read_file(path: Path) -> Keys:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"a config is at most {MAX_FILE_BYTES} bytes")
+        return flatten(tomllib.loads(path.read_text("utf-8-sig")))
+    except (OSError, ValueError, RecursionError) as error:
+        raise HedgerowError(f"cannot read {path}: {error}") from error
+
+
+def parse_assignment(text: str) -> Keys:
+    """Read KEY=VALUE. The value is TOML, but text needs no quotes."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (equals and value):
+        raise HedgerowError(f"--set takes KEY=VALUE, not {text!r}")
+    with suppress(tomllib.TOMLDecodeError, RecursionError):
+        parsed = tomllib.loads(f"value = {value}")["value"]
+        if isinstance(parsed, str) or known_keys().get(key) is not str:
+            return {key: parsed}
+    return {key: value}
+
+
+def with_preset(keys: Mapping[str, Any]) -> Keys:
+    """Lay keys over the preset that they name, if any."""
+    if "preset" not in keys:
+        return dict(keys)
+    name = keys["preset"]
+    if name not in PRESETS:
+        raise unknown("preset", name, PRESETS)
+    return {**flatten(tomllib.loads(PRESETS[name].read_text("utf-8"))), **keys}
+
+
+def _method(section: str, registry: Mapping[str, type[Settings]], table: Keys) -> Settings:
+    name = table.pop("name")
+    if name not in registry:
+        raise unknown(f"{section}.name", name, registry)
+    options = [field.alias for field in registry[name].model_fields.values()]
+    if foreign := [option for option in table if option not in options]:
+        offered = ", ".join(map(str, options)) or "no options"
+        raise HedgerowError(
+            f"{section}.{foreign[0]} is not an option of {name}, which takes {offered}"
+        )
+    return _validated(registry[name], table, f"{section}.")
+
+
+def _validated(kind: type[SettingsT], table: Keys, prefix: str = "") -> SettingsT:
+    try:
+        return kind.model_validate(table)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = prefix + ".".join(map(str, first["loc"]))
+        if first["type"] == "missing":
+            raise HedgerowError(f"{key} is required") from error
+        problem = first["msg"].replace("Input should", "it should")
+        raise HedgerowError(f"{key} = {first['input']!r}: {problem}") from error
+
+
+def _fields(kind: type[Settings], prefix: str = "") -> Iterator[tuple[str, type | None]]:
+    for field in kind.model_fields.values():
+        key = f"{prefix}{field.alias}"
+        types = (field.annotation, *get_args(field.annotation))
+        tables = [t for t in types if isinstance(t, type) and issubclass(t, Settings)]
+        if tables:
+            yield from _fields(tables[0], f"{key}.")
+        else:
+            yield key, str if str in types else None

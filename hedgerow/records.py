@@ -1,0 +1,64 @@
+"""Moves arrays into and out of Flower's records. What comes out may come from anyone."""
+
+from functools import lru_cache
+from io import BytesIO
+from math import prod
+from typing import Any
+
+import numpy as np
+from flwr.app import Array, ArrayRecord
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from hedgerow.layout import Arrays
+
+_NUMPY = "numpy.ndarray"
+_PREAMBLE = 10  # magic string, version and header length of an .npy file of version 1
+
+
+def to_record(arrays: Arrays) -> ArrayRecord:
+    record = ArrayRecord()
+    for name, array in arrays.items():
+        dtype, header = _describe(array.shape, array.dtype)
+        data = b"".join((header, np.ascontiguousarray(array).data))
+        record[name] = Array(dtype, array.shape, _NUMPY, data)
+    return record
+
+
+def from_record(record: ArrayRecord) -> dict[str, NDArray[Any]]:
+    return {name: from_array(array) for name, array in record.items()}
+
+
+def from_array(array: Array) -> NDArray[Any]:
+    """Return a read-only view of an array's bytes, or raise `ValueError`.
+
+    Unlike `Array.numpy`, this copies nothing and allocates nothing on the word of a header.
+    """
+    if array.stype != _NUMPY:
+        raise ValueError("it is not serialised as a NumPy array")
+    start = _PREAMBLE + int.from_bytes(array.data[_PREAMBLE - 2 : _PREAMBLE], "little")
+    shape, by_column, dtype = _parse_header(array.data[:start])
+    if dtype.kind not in "biuf":
+        raise ValueError("it does not hold real numbers")
+    if min(shape, default=0) < 0 or len(array.data) - start != prod(shape) * dtype.itemsize:
+        raise ValueError("its length does not match its header")
+    values = np.frombuffer(array.data, dtype, offset=start)
+    return values.reshape(shape, order="F" if by_column else "C")
+
+
+# Every client's arrays have the same few headers, which are slow to write and to parse.
+@lru_cache(maxsize=512)
+def _describe(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[str, bytes]:
+    stream = BytesIO()
+    npy.write_array_header_1_0(stream, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+    return str(dtype), stream.getvalue()
+
+
+@lru_cache(maxsize=512)
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    stream = BytesIO(header)
+    try:
+        npy.read_magic(stream)
+        return npy.read_array_header_1_0(stream)
+    except Exception as error:  # the header is Python source, which can fail in any way
+        raise ValueError("its header is damaged") from error

@@ -1,0 +1,17 @@
+from typing import Any
+
+from hedgerow.defenses.specshield import shield
+from hedgerow.strategies.defended import Defended
+
+
+class SpecShield(Defended):
+    """A drop-in for FedAvg that admits only the clients whose answers to probes prove training.
+
+    It takes FedAvg's arguments and those of `Defended`, and needs none. A probe is two extra
+    training messages. A client gets one when it first appears, and all proven clients get one
+    in a secret round out of every `audit_every`. An unproven client gets up to three in a round,
+    and then more after 1, 3 and every 9 rounds.
+    """
+
+    def __init__(self, *args: Any, audit_every: int = shield.AUDIT_EVERY, **kwargs: Any) -> None:
+        super().__init__(shield.SpecShield(audit_every=audit_every), *args, **kwargs)
