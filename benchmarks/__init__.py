@@ -1,0 +1,1 @@
+"""Studies and timings. Run each as `python -m benchmarks.NAME --help`."""

@@ -1,0 +1,214 @@
+"""The SpecShield study: `tune` the printed algorithm, `screen` every cell, `confirm` the worst."""
+
+import random
+from itertools import product
+from statistics import mean
+
+from benchmarks.cells import Cell, Study, Summary, average, percent, print_table, with_rates
+
+SETTING = {
+    "clients": 50,
+    "rounds": 20,
+    "data.beta": 0.5,
+    "model.name": "mlp",
+    "train.lr": 0.05,
+    "train.epochs": 1,
+    "train.batch-size": 64,
+}
+TUNING_SEED, SCREENING_SEED, CONFIRMING_SEEDS = 100, 1, (2, 3, 4)
+DATA = ("mnist", "fashion-mnist")
+FRACTIONS = (0.2, 0.6, 0.8)
+FORGERS = (
+    "lie",
+    "fang",
+    "agr-tailored",
+    "min-max",
+    "min-sum",
+    "ipm",
+    "sign-flip",
+    "gaussian",
+    "same-value",
+)
+TRAINERS = ("label-flip", "train-then-poison")
+PAPER_OPTIONS = {
+    "epsilon": (0.0001, 0.001, 0.01, 0.05),
+    "before": ("global", "sent", "upload"),
+    "scale-features": ("none", "ratio", "spread"),
+    "radius": (0.5, 1.0, 2.0, 3.0),
+    "min-samples": (2, 3, 5),
+    "noise": ("refuse", "admit", "cluster"),
+    "rank-on": ("raw", "standardised"),
+    "aggregate": ("probed", "probe-removed", "unprobed"),
+}
+
+Threat = tuple[str, str, float]  # data, attack, fraction
+
+
+def cell(defense: str, threat: Threat, seed: int, changes: Cell | None = None) -> Cell:
+    data, attack, fraction = threat
+    keys: Cell = {"defense.name": defense, "data.name": data, "seed": seed}
+    if defense == "oracle" and attack != "none":
+        attack = "same-value"  # the oracle ignores attackers, so the cheapest attack serves for all
+    if attack == "lie":
+        keys["attack.z"] = 1.5  # six times the formula's shift at a fifth of the clients
+    if defense == "multi-krum":
+        keys["defense.assumed-fraction"] = min(fraction, 0.46) or 0.2  # the truth, where it can be
+    return {
+        **SETTING,
+        **keys,
+        "attack.name": attack,
+        "attack.fraction": fraction,
+        **(changes or {}),
+    }
+
+
+def tune(study: Study) -> None:
+    """Search the printed algorithm's options on a short schedule, then retry the best in full."""
+    draw = random.Random(0).choice
+    drawn = [{f"defense.{k}": draw(v) for k, v in PAPER_OPTIONS.items()} for _ in range(48)]
+    threats = [("none", 0.0), ("min-sum", 0.2), ("fang", 0.6)]
+    for rounds, keep in ((4, 5), (20, 5)):
+        results = study.run(
+            {
+                index: [
+                    cell(
+                        "specshield-paper",
+                        ("fashion-mnist", *threat),
+                        TUNING_SEED,
+                        {**options, "rounds": rounds},
+                    )
+                    for threat in threats
+                ]
+                for index, options in enumerate(drawn)
+            }
+        )
+        best = sorted(results, key=lambda index: -mean(map(_merit, results[index])))[:keep]
+        print_table(
+            [*PAPER_OPTIONS, *(f"{name} {fraction}" for name, fraction in threats)],
+            ([*drawn[i].values(), *(with_rates([s]) for s in results[i])] for i in best),
+        )
+        drawn = [drawn[index] for index in best]
+        threats += [("lie", 0.2), ("ipm", 0.8)]
+
+
+def _merit(summary: Summary) -> float:
+    return float(summary["accuracy"] + (summary["tpr"] or 0) - summary["fpr"])
+
+
+def _threats(data: str, attacks: tuple[str, ...]) -> list[Threat]:
+    return [(data, attack, fraction) for fraction, attack in product(FRACTIONS, attacks)]
+
+
+def screen(study: Study) -> None:
+    defenses = ("oracle", "specshield", "specshield-paper", "multi-krum")
+    for data in DATA:
+        threats = [(data, "none", 0.0), *_threats(data, FORGERS + TRAINERS)]
+        results = study.run(
+            {(t, d): [cell(d, t, SCREENING_SEED)] for t in threats for d in defenses}
+        )
+        print_table(
+            [data, "attack", *defenses],
+            (
+                [f"{t[2]:.0%}", t[1], percent(results[t, "oracle"])]
+                + [with_rates(results[t, defense]) for defense in defenses[1:]]
+                for t in threats
+            ),
+        )
+
+
+def confirm(study: Study) -> None:
+    """Repeat, on fresh seeds, no attack and the forgers that SpecShield did worst against."""
+    rows = []
+    for data in DATA:
+        threats = _threats(data, FORGERS)
+        screened = study.run(
+            {t: [cell(d, t, SCREENING_SEED) for d in ("specshield", "oracle")] for t in threats}
+        )
+        shortfall = {t: _merit(oracle) - _merit(ours) for t, (ours, oracle) in screened.items()}
+        worst = [
+            max((t for t in threats if t[2] == f), key=shortfall.__getitem__) for f in FRACTIONS
+        ]
+        chosen = [(data, "none", 0.0), *worst]
+        variants = {
+            "MLP, 0.5": {},
+            "MLP, 0.3": {"data.beta": 0.3},
+            "CNN, 0.5": {"model.name": "cnn"},
+        }
+        for label, changes in variants.items():
+            # The CNN costs fifteen times as much, so only its hardest cell gets every seed.
+            seeds = {
+                t: CONFIRMING_SEEDS[: 1 if "CNN" in label and t != worst[-1] else None]
+                for t in chosen
+            }
+            results = study.run(
+                {
+                    (t, d): [cell(d, t, seed, changes) for seed in seeds[t]]
+                    for t in chosen
+                    for d in ("oracle", "specshield")
+                }
+            )
+            for t in chosen:
+                ours, oracle = results[t, "specshield"], results[t, "oracle"]
+                gap = 100 * (average(ours, "accuracy") - average(oracle, "accuracy"))
+                rows.append(
+                    [
+                        data,
+                        label,
+                        f"{t[2]:.0%} {t[1]}",
+                        len(ours),
+                        percent(oracle),
+                        with_rates(ours),
+                        f"{gap:+.1f}",
+                    ]
+                )
+    print_table(["data", "model, beta", "attack", "seeds", "oracle", "specshield", "gap"], rows)
+
+
+def adaptive(study: Study) -> None:
+    """Attackers who recognise probes and answer them honestly."""
+    threats = [("fashion-mnist", a, f) for f in (0.2, 0.6) for a in ("lie", "fang", "ipm")]
+    aware = {"attack.probe-aware": True}
+    results = study.run(
+        {
+            (t, d): [cell(d, t, seed, changes) for seed in CONFIRMING_SEEDS]
+            for t in threats
+            for d, changes in (("oracle", {}), ("specshield", aware))
+        }
+    )
+    print_table(
+        ["probe-aware attack", "oracle", "specshield"],
+        (
+            [
+                f"{t[2]:.0%} {t[1]}",
+                percent(results[t, "oracle"]),
+                with_rates(results[t, "specshield"]),
+            ]
+            for t in threats
+        ),
+    )
+
+
+def clusters(study: Study) -> None:
+    """What the clusters add where evidence is weak: 100 clients, one step each on the digits."""
+    weak = {"clients": 100, "rounds": 10, "attack.name": "gaussian", "attack.fraction": 0.5}
+    weak |= {"train.epochs": 1, "train.batch-size": 64}
+    results = study.run(
+        {
+            company: [{**weak, "defense.company": company, "seed": seed} for seed in range(1, 11)]
+            for company in (0.0, 1.0)
+        }
+    )
+    print_table(
+        ["defense.company", "TPR %", "FPR %"],
+        (
+            [company, percent(runs, "tpr"), percent(runs, "fpr")]
+            for company, runs in results.items()
+        ),
+    )
+
+
+PARTS = {part.__name__: part for part in (tune, screen, confirm, adaptive, clusters)}
+
+if __name__ == "__main__":
+    chosen_study = Study(__doc__, PARTS)
+    PARTS[chosen_study.part](chosen_study)
