@@ -1,6 +1,7 @@
 """Answers a block's requests: honest clients train, and malicious ones send their attack."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -13,6 +14,7 @@ from hedgerow.client_app import blocks
 from hedgerow.experiments.config import Config
 from hedgerow.records import from_record, to_record
 from hedgerow.seeds import numpy_generator, torch_generator
+from hedgerow.tasks.sgd import Sgd
 from hedgerow.tasks.training import Job, draw_batches, train
 
 
@@ -68,7 +70,7 @@ class Host:
             batches = draw_batches(task.shards[request.client], config.train, generator)
             jobs.append(Job(request.model, batches))
         rate = config.train.rate(requests[0].round, config.rounds)
-        return train(task, jobs, task.train.labels if labels is None else labels, rate)
+        return train(task, jobs, partial(Sgd, task, config.train, config.dro, labels), rate)
 
     def _attack(self, requests: list[_Request]) -> Tensor:
         attack, task = self._config.attack, self._task

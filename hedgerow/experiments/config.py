@@ -9,8 +9,9 @@ from hedgerow.defenses import Defense
 from hedgerow.errors import HedgerowError
 from hedgerow.seeds import numpy_generator
 from hedgerow.settings import Settings
+from hedgerow.tasks.dro import DroSettings
+from hedgerow.tasks.sgd import TrainSettings
 from hedgerow.tasks.task import DataSettings, ModelSettings, Task, load_task
-from hedgerow.tasks.training import TrainSettings
 
 MAX_CLIENTS = 100_000
 MAX_TIMEOUT = 43_200  # the lifetime of a Flower message
@@ -29,6 +30,7 @@ class Config(Settings):
     data: DataSettings
     model: ModelSettings
     train: TrainSettings
+    dro: DroSettings | None = None
     defense: SerializeAsAny[Defense]
     attack: SerializeAsAny[Attack]
 

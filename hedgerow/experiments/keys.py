@@ -92,7 +92,8 @@ def parse_assignment(text: str) -> Keys:
     if not (equals and value):
         raise HedgerowError(f"--set takes KEY=VALUE, not {text!r}")
     with suppress(tomllib.TOMLDecodeError, RecursionError):
-        parsed = tomllib.loads(f"value = {value}")["value"]
+        literal = f"0{value}" if value.startswith(".") else value  # TOML has no ".5"
+        parsed = tomllib.loads(f"value = {literal}")["value"]
         if isinstance(parsed, str) or known_keys().get(key) is not str:
             return {key: parsed}
     return {key: value}

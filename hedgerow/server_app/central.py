@@ -91,7 +91,8 @@ def _play_round(
     replies = grid.send_and_receive(messages, timeout=config.timeout)
     arrays, _ = strategy.aggregate_train(number, replies)
     model = from_record(arrays) if arrays else last.model
-    accuracy, loss = config.task().evaluate(model)
+    task = config.task()
+    accuracy, loss = map(float, task.evaluate(task.vector(model)[None]))
     line = {
         "round": number,
         "seconds": round(time.perf_counter() - began, 4),

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt, field_validator
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from hedgerow.errors import HedgerowError, unknown
 from hedgerow.layout import Arrays, Layout
@@ -18,8 +17,9 @@ from hedgerow.settings import Settings
 from hedgerow.tasks import partitions
 from hedgerow.tasks.datasets import DATASETS, Dataset, Examples
 from hedgerow.tasks.models import MODELS
+from hedgerow.tasks.stack import stacked
 
-_EVALUATION_BATCH = 1000
+_EVALUATION_MODELS, _EVALUATION_BATCH = 16, 500
 
 
 class DataSettings(Settings):
@@ -74,23 +74,31 @@ class Task:
             for slot, span in self.layout.spans.items()
         }
 
+    def inputs_at(self, rows: Tensor) -> Tensor:
+        """Gather training inputs into the shape of `rows`."""
+        return torch.unflatten(self.train.inputs.index_select(0, rows.flatten()), 0, rows.shape)
+
+    def vector(self, model: Arrays) -> Tensor:
+        return torch.from_numpy(self.layout.flatten(model)).to(self.device)
+
     @torch.no_grad()
-    def evaluate(self, model: Arrays) -> tuple[float, float]:
-        """Return a model's accuracy and loss on the test set."""
-        vector = torch.from_numpy(self.layout.flatten(model)).to(self.device)
-        parameters = {name: fast_format(p) for name, p in self.parameters(vector).items()}
-        batches = self.test.inputs.split(_EVALUATION_BATCH)
-        logits = torch.cat(
-            [torch.func.functional_call(self.module, parameters, x) for x in batches]
-        )
-        correct = logits.argmax(dim=1) == self.test.labels
-        return correct.double().mean().item(), cross_entropy(logits, self.test.labels).item()
+    def evaluate(self, models: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the test accuracy and loss of each row of `models`."""
+        forward, labels = stacked(self.module), self.test.labels
+        accuracies, losses = [], []
+        for group in models.split(_EVALUATION_MODELS):
+            parameters = {name: view.contiguous() for name, view in self.parameters(group).items()}
+            batches = self.test.inputs.split(_EVALUATION_BATCH)
+            logits = torch.cat([forward(parameters, batch[None]) for batch in batches], dim=1)
+            accuracies.append((logits.argmax(dim=2) == labels).double().mean(dim=1))
+            losses.append(example_losses(logits, labels.expand(len(group), -1)).mean(dim=1))
+        return torch.cat(accuracies), torch.cat(losses)
 
 
-def fast_format(parameter: Tensor) -> Tensor:
-    """Copy one model's parameter into the memory order that its kernels run fastest on."""
-    order = torch.channels_last if parameter.dim() == 4 else torch.contiguous_format
-    return parameter.clone(memory_format=order)
+def example_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy of ... x examples x classes logits."""
+    # With the examples last, as a stack of linear layers leaves them, softmax is vectorised.
+    return -logits.mT.log_softmax(dim=-2).gather(-2, labels.unsqueeze(-2)).squeeze(-2)
 
 
 # A host loads its task for every message, so the last one is kept.

@@ -1,40 +1,25 @@
 """Local SGD for many clients at once.
 
-Clients are stepped together in cohorts, as one stack of models under `vmap`. A GPU takes large
+Clients are stepped together in cohorts, as one stack of models. A GPU takes large
 cohorts one after another. A CPU takes cohorts that fit its cache, one on each core.
 """
 
-import copy
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
-from torch.nn.functional import cross_entropy
 
-from hedgerow.settings import Settings
 from hedgerow.tasks.partitions import Indices
-from hedgerow.tasks.task import Task, fast_format
+from hedgerow.tasks.sgd import Sgd, TrainSettings
+from hedgerow.tasks.task import Task
 
 # How many numbers, weights and inputs together, a cohort may hold at one step.
 _COHORT_NUMBERS = {"cpu": 1_400_000, "cuda": 2**26}
 _PADDING = -1
-
-
-class TrainSettings(Settings):
-    lr: PositiveFloat = 0.2
-    final_lr: PositiveFloat | None = None
-    epochs: PositiveInt = 2
-    batch_size: PositiveInt = 16
-
-    def rate(self, server_round: int, rounds: int) -> float:
-        """Fall geometrically from `lr` in the first round to `final_lr` in the last."""
-        progress = (server_round - 1) / max(rounds - 1, 1)
-        return float(self.lr * ((self.final_lr or self.lr) / self.lr) ** progress)
 
 
 @dataclass(frozen=True)
@@ -56,8 +41,8 @@ def draw_batches(
     return batches.reshape(-1, size)
 
 
-def train(task: Task, jobs: list[Job], labels: Tensor, rate: float) -> Tensor:
-    """Return each job's trained model as a row. `labels` are those of the whole training set."""
+def train(task: Task, jobs: list[Job], optimizer: Callable[[], Sgd], rate: float) -> Tensor:
+    """Return each job's trained model as a row. Each cohort gets its own optimizer."""
     trained = torch.empty(len(jobs), task.layout.size, device=task.device)
     # Longest first: the clients still training are then always the first rows of a cohort.
     order = sorted(range(len(jobs)), key=lambda job: -len(jobs[job].batches))
@@ -65,7 +50,7 @@ def train(task: Task, jobs: list[Job], labels: Tensor, rate: float) -> Tensor:
     cohorts = [order[first : first + width] for first in range(0, len(jobs), width)]
 
     def run(cohort: list[int]) -> None:
-        trained[cohort] = _train_cohort(task, [jobs[job] for job in cohort], labels, rate)
+        trained[cohort] = _train_cohort(task, [jobs[job] for job in cohort], optimizer(), rate)
 
     on_each_core = task.device.type == "cpu" and len(cohorts) > 1
     list((_workers().map if on_each_core else map)(run, cohorts))
@@ -87,7 +72,7 @@ def _cohort_width(task: Task, batch_size: int) -> int:
     return max(1, _COHORT_NUMBERS[task.device.type] // numbers)
 
 
-def _train_cohort(task: Task, jobs: list[Job], labels: Tensor, rate: float) -> Tensor:
+def _train_cohort(task: Task, jobs: list[Job], sgd: Sgd, rate: float) -> Tensor:
     steps = np.array([len(job.batches) for job in jobs])
     padded = np.full((steps[0], len(jobs), jobs[0].batches.shape[1]), _PADDING)
     for column, job in enumerate(jobs):
@@ -96,32 +81,14 @@ def _train_cohort(task: Task, jobs: list[Job], labels: Tensor, rate: float) -> T
     real = rows != _PADDING
     shares = real / real.sum(dim=2, keepdim=True).clamp(min=1)
     rows.clamp_(min=0)
-    targets = labels[rows]
 
     models = torch.stack([job.start for job in jobs]).to(task.device)
-    # `functional_call` swaps a module's parameters while it runs, so threads cannot share one.
-    forward = partial(functional_call, copy.deepcopy(task.module), tie_weights=False)
-    done = 0
-    for end in np.unique(steps):
-        # A lone client has no stack dimension, and is spared the cost of `vmap`.
-        active = int((steps >= end).sum())
-        who, call = (slice(active), vmap(forward)) if active > 1 else (0, forward)
-        stored = task.parameters(models[who])
-        live = {
-            name: (view.clone() if active > 1 else fast_format(view)).requires_grad_()
-            for name, view in stored.items()
-        }
-        weights = list(live.values())
-        for step in range(done, end):
-            batch = rows[step, who]
-            inputs = task.train.inputs.index_select(0, batch.flatten()).unflatten(0, batch.shape)
-            logits = call(live, inputs).flatten(0, -2)
-            losses = cross_entropy(logits, targets[step, who].flatten(), reduction="none")
-            gradients = torch.autograd.grad(losses @ shares[step, who].flatten(), weights)
-            with torch.no_grad():
-                for weight, gradient in zip(weights, gradients, strict=True):
-                    weight.sub_(gradient, alpha=rate)
-        for name, view in stored.items():
-            view.copy_(live[name].detach())
-        done = end
+    stored = task.parameters(models)
+    parameters = {name: view.clone() for name, view in stored.items()}
+    for step in range(steps[0]):
+        active = int((steps > step).sum())
+        live = {name: stack[:active] for name, stack in parameters.items()}
+        sgd.step(live, rows[step, :active], shares[step, :active], rate)
+    for name, view in stored.items():
+        view.copy_(parameters[name])
     return models

@@ -28,20 +28,20 @@ class SpecShieldPaper(Defense):
     """Algorithm 1 as printed: keeps the one cluster whose wavelet features change most."""
 
     name = "specshield-paper"
-    epsilon: PositiveFloat = 0.001
+    epsilon: PositiveFloat = 0.0001
     budget: Budget | None = None
     """If given, one of the paper's bounds sets epsilon instead."""
-    before: Literal["global", "sent", "upload"] = "sent"
+    before: Literal["global", "sent", "upload"] = "global"
     """What the probed upload is compared with; `upload` is the client's unprobed model."""
-    scale_features: Literal["none", "ratio", "spread"] = "spread"
+    scale_features: Literal["none", "ratio", "spread"] = "none"
     """Scale variation: each band's log energy ratio to the next, or the spread of its sizes."""
-    radius: PositiveFloat = 1.0
-    min_samples: PositiveInt = 3
-    noise: Literal["refuse", "admit", "cluster"] = "refuse"
+    radius: PositiveFloat = 2.0
+    min_samples: PositiveInt = 5
+    noise: Literal["refuse", "admit", "cluster"] = "admit"
     """What becomes of DBSCAN's noise points; `cluster` lets them compete as one."""
-    rank_on: Literal["raw", "standardised"] = "raw"
+    rank_on: Literal["raw", "standardised"] = "standardised"
     """The features that Eq. 11 takes the norm of."""
-    aggregate: Literal["probed", "probe-removed", "unprobed"] = "probe-removed"
+    aggregate: Literal["probed", "probe-removed", "unprobed"] = "unprobed"
     detect_every: PositiveInt = 1
     """Between detection rounds, a client's last verdict stands."""
 

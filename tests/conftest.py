@@ -1,0 +1,35 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+class Finished:
+    """A run folder, read back."""
+
+    def __init__(self, path):
+        self.path = path
+        self.summary = json.loads((path / "summary.json").read_text())
+        self.rounds = [
+            json.loads(line) for line in (path / "rounds.jsonl").read_text().splitlines()
+        ]
+        self.model = (path / "model.safetensors").read_bytes()
+
+
+@pytest.fixture
+def run(tmp_path_factory):
+    """Run the Flower app in this process with the given keys."""
+    from hedgerow.server_app.in_process import run_in_process
+
+    def run(keys=None, hosts=1):
+        keys = {"out": str(tmp_path_factory.mktemp("run")), "device": "cpu", **(keys or {})}
+        run_in_process(keys, hosts)
+        return Finished(Path(keys["out"]))
+
+    return run

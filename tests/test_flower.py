@@ -1,0 +1,50 @@
+"""The real `flwr run`, with its SuperLink and Ray."""
+
+import json
+import subprocess
+
+import pytest
+from flwr.app import Message, RecordDict
+
+from benchmarks.flower import flwr_run, private_flower
+from hedgerow import flower_private
+from tests.conftest import Finished
+
+
+@pytest.fixture(scope="module")
+def flwr():
+    with private_flower() as environment:
+
+        def call(command):
+            done = subprocess.run(
+                command, env=environment, capture_output=True, text=True, timeout=280, check=True
+            )
+            return done.stdout + done.stderr
+
+        yield call
+
+
+def test_flowers_private_names_are_where_flower_private_expects_them():
+    run_id = flower_private.ensure_task_identity()
+    message = Message(RecordDict(), 5, "train")
+    flower_private.set_message_id(message, "abc")
+    assert (message.metadata.run_id, message.metadata.message_id) == (run_id, "abc")
+    assert flower_private.Run.create_empty(run_id).run_id == run_id
+
+
+def test_flwr_run_agrees_with_hedgerow_run(flwr, run, tmp_path):
+    keys = {"rounds": 12, "attack.name": "lie"}
+    log = flwr(flwr_run({**keys, "out": str(tmp_path)}))
+    assert "No additional application dependencies" in log
+    assert f"folder    {tmp_path}" in log
+    theirs, ours = Finished(tmp_path).summary, run(keys).summary
+    assert theirs["status"] == "completed"
+    for key in ("accuracy", "tpr", "fpr"):
+        assert theirs[key] == pytest.approx(ours[key], abs=0.01)
+
+
+def test_a_failed_flwr_run_is_plain_to_see(flwr):
+    log = flwr(flwr_run({"defense.name": "krumm"}))
+    assert "hedgerow: FAILED: unknown defense.name 'krumm'" in log
+    runs = json.loads(flwr(["flwr", "ls", "--format", "json"]))["runs"]
+    assert "finished:failed" in [run["status"] for run in runs]

@@ -1,0 +1,82 @@
+"""The baseline rules, against their definitions and independent implementations."""
+
+import numpy as np
+import pytest
+import torch
+from flwr.serverapp.strategy.multikrum import select_multikrum
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import trim_mean
+
+from hedgerow.defenses import DEFENSES, Inbox
+from hedgerow.errors import ConditionError, HedgerowError
+from tests.federation import content, judge, refused_by
+
+RULES = ["fedavg", "median", "trimmed-mean", "krum", "multi-krum"]
+updates_st = st.builds(
+    lambda seed, n, d: np.random.default_rng(seed).normal(size=(n, d)).astype(np.float32),
+    st.integers(0, 2**32),
+    st.integers(6, 25),
+    st.integers(2, 40),
+)
+
+
+def aggregate(name, updates, weights=None, **options):
+    return judge(DEFENSES[name](**options), updates, weights).aggregate[0].numpy()
+
+
+@given(updates_st)
+def test_coordinate_rules_match_numpy_and_scipy(updates):
+    weights = list(range(1, len(updates) + 1))
+    expected = {
+        "fedavg": np.average(updates, axis=0, weights=weights),
+        "median": np.median(updates, axis=0),
+        "trimmed-mean": trim_mean(updates, 0.2, axis=0),
+    }
+    for name, value in expected.items():
+        assert aggregate(name, updates, weights) == pytest.approx(value, abs=1e-5)
+
+
+@given(updates_st)
+def test_krum_selects_what_flower_selects(updates):
+    contents = [content({"w": update}) for update in updates]
+    assumed = len(updates) // 5
+    for name, kept in (("krum", 1), ("multi-krum", len(updates) - assumed)):
+        chosen = select_multikrum(contents, assumed, kept)
+        rows = {row for row, c in enumerate(contents) if any(c is pick for pick in chosen)}
+        outcome = judge(DEFENSES[name](), updates)
+        assert refused_by(outcome) == set(range(len(updates))) - rows
+        assert outcome.aggregate[0].numpy() == pytest.approx(updates[list(rows)].mean(0), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_many_receivers_each_get_what_a_server_would(name):
+    generator = torch.Generator().manual_seed(0)
+    updates = torch.randn(12, 9000, generator=generator)
+    sources = torch.stack([torch.randperm(12, generator=generator)[:9] for _ in range(4)])
+    heard = torch.arange(9) >= torch.tensor([[0], [1], [2], [4]])
+    inbox = Inbox(updates, range(12), sources, heard, torch.ones(4, 9))
+    together = DEFENSES[name]()(inbox, None).aggregate
+    for receiver in range(4):
+        alone = aggregate(name, updates[sources[receiver][heard[receiver]]])
+        assert together[receiver].numpy() == pytest.approx(alone, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", RULES[1:])
+def test_robust_rules_shrug_off_the_largest_floats(name):
+    updates = np.random.default_rng(0).normal(size=(10, 5)).astype(np.float32)
+    updates[0], updates[7] = 3e38, -3e38
+    assert np.abs(aggregate(name, updates)).max() < 3
+
+
+def test_krum_names_its_condition():
+    with pytest.raises(ConditionError, match=r"n >= 2f \+ 3, but n = 6, f = 2"):
+        aggregate("krum", np.eye(6), assumed_fraction=0.4)
+
+
+def test_the_oracle_averages_the_honest_and_must_be_told():
+    updates = np.array([[1.0], [100.0], [4.0]])
+    outcome = judge(DEFENSES["oracle"]().knowing({1}), updates, weights=[2, 5, 1])
+    assert (outcome.aggregate.item(), refused_by(outcome)) == (pytest.approx(2), {1})
+    with pytest.raises(HedgerowError, match="must be told"):
+        aggregate("oracle", updates)

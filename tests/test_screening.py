@@ -1,0 +1,127 @@
+"""One bad reply among honest ones is dropped with a reason, and the round goes on."""
+
+import time
+
+import numpy as np
+import pytest
+from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
+
+from hedgerow.defenses import DEFENSES, Defense, Outcome
+from hedgerow.errors import NobodyAdmittedError
+from hedgerow.records import from_record, to_record
+from hedgerow.strategies import Defended, SpecShield
+from tests.bad_replies import BAD_REPLIES
+from tests.federation import FIRST, Federation, Regression, arrays_of, content, record
+
+START = {"w": np.zeros(4, np.float32)}
+
+
+def step(model):
+    return {"w": model["w"] + 1}
+
+
+def averaging():
+    return Defended(DEFENSES["fedavg"]())
+
+
+def begin(strategy, grid):
+    messages = strategy.configure_train(1, record(START), ConfigRecord(), grid)
+    return messages, grid.send_and_receive(messages)
+
+
+@pytest.mark.parametrize("fault", BAD_REPLIES)
+@pytest.mark.parametrize("place", [0, 3])
+def test_a_bad_reply_is_dropped_with_its_reason(fault, place):
+    behave, word = BAD_REPLIES[fault]
+    behaviours = [step] * 4
+    behaviours[place] = behave
+    model, [verdicts] = Federation(behaviours).train(averaging(), START, 1)
+    assert list(verdicts.refused) == [FIRST + place]
+    assert word in verdicts.refused[FIRST + place]
+    assert verdicts.refused[FIRST + place].isprintable()
+    assert model["w"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("fault", ["nan", "crash", "no records"])
+@pytest.mark.parametrize("spoiled", [1, 2])
+def test_a_bad_answer_to_either_half_of_a_probe_proves_nothing(fault, spoiled):
+    task, calls = Regression(), []
+
+    def fickle(model):
+        calls.append(None)
+        return BAD_REPLIES[fault][0](model) if len(calls) > spoiled else task.honest(model)
+
+    grid = Federation([task.honest, fickle, task.honest])
+    _, [verdicts] = grid.train(SpecShield(secret=b"test"), task.initial, 1)
+    assert verdicts.refused == {FIRST + 1: "gave no valid answer to its probe"}
+
+
+def test_a_late_reply_is_dropped():
+    def slow(model):
+        time.sleep(1.1)
+        return model
+
+    _, [verdicts] = Federation([step, slow]).train(averaging(), START, 1, timeout=1)
+    assert verdicts.refused == {FIRST + 1: "no reply before the timeout"}
+
+
+def test_a_forged_sender_cannot_displace_or_oust_its_victim():
+    strategy = averaging()
+    messages, replies = begin(strategy, Federation([step] * 3))
+    messages[2].metadata.dst_node_id = FIRST
+    forged = Message(content({"w": START["w"] - 50}), reply_to=messages[2])
+    messages[2].metadata.dst_node_id = FIRST + 2
+    arrays, _ = strategy.aggregate_train(1, [forged, *replies[:2], replies[1]])
+    assert strategy.verdicts.admitted == [FIRST]
+    assert strategy.verdicts.refused[FIRST + 1] == "more than one reply"
+    assert arrays_of(arrays)["w"] == pytest.approx(1)
+
+
+def test_harmless_differences_are_accepted():
+    start = {"w": np.arange(6, dtype=np.float32).reshape(2, 3), "b": np.zeros(1, np.float32)}
+
+    def unusual(model):
+        arrays = {"b": model["b"].astype(float), "w": np.asfortranarray(model["w"])}
+        metrics = MetricRecord({"num-examples": 3.0, "odd": [1, 2], "loss": float("nan")})
+        return RecordDict({"model": record(arrays), "stats": metrics, "note": ConfigRecord()})
+
+    model, [verdicts] = Federation([unusual, unusual, dict]).train(averaging(), start, 1)
+    assert not verdicts.refused
+    np.testing.assert_array_equal(model["w"], start["w"], strict=True)
+
+
+def test_one_liar_does_not_own_the_metrics():
+    grid = Federation([step, step, lambda model: content(model, loss=1e30, extra=1)])
+    result = averaging().start(grid, record(START), 1)
+    assert dict(result.train_metrics_clientapp[1]) == {
+        "loss": 1,
+        "num-admitted": 3,
+        "num-refused": 0,
+    }
+    assert dict(result.evaluate_metrics_clientapp[1]) == {"loss": 1}
+
+
+def test_a_non_finite_aggregate_is_never_kept():
+    class Overflowing(Defense):
+        name = "overflowing"
+
+        def __call__(self, inbox, context):
+            return Outcome(inbox.updates[:1] / 0)
+
+    with pytest.raises(NobodyAdmittedError, match="not finite"):
+        Federation([step] * 2).train(Defended(Overflowing()), START, 1)
+
+
+def test_dropouts_that_break_a_condition_skip_the_round():
+    strategy = Defended(DEFENSES["krum"]())
+    _, replies = begin(strategy, Federation([step] * 4))
+    assert strategy.aggregate_train(1, replies[:2])[0] is None
+    assert "round skipped: krum needs n >= 2f + 3" in strategy.verdicts.refused[FIRST]
+
+
+@pytest.mark.parametrize(
+    "array", [np.array(3), np.zeros((0, 2), np.float16), np.eye(3)[::-1].T, np.array([True])]
+)
+def test_records_agree_with_flowers_own_encoding(array):
+    np.testing.assert_array_equal(to_record({"a": array})["a"].numpy(), array, strict=True)
+    np.testing.assert_array_equal(from_record(record({"a": array}))["a"], array, strict=True)
