@@ -58,17 +58,19 @@ def run(
 
 @app.command("list")
 def list_choices() -> None:
-    """List the presets, defences, attacks, data sets and models."""
+    """List the presets, defences, attacks, topologies, data sets and models."""
     from hedgerow.attacks import ATTACKS
     from hedgerow.defenses import DEFENSES
     from hedgerow.experiments.keys import PRESETS
     from hedgerow.tasks.datasets import DATASETS
     from hedgerow.tasks.models import MODELS
+    from hedgerow.topologies.graphs import TOPOLOGIES
 
     sections: dict[str, Mapping[str, str | None]] = {
         "Presets": {name: file.read_text("utf-8").lstrip("# ") for name, file in PRESETS.items()},
         "Defences (defense.name)": {name: inspect.getdoc(kind) for name, kind in DEFENSES.items()},
         "Attacks (attack.name)": {name: inspect.getdoc(kind) for name, kind in ATTACKS.items()},
+        "Topologies (topology.name)": dict.fromkeys(TOPOLOGIES),
         "Data sets (data.name)": dict.fromkeys(DATASETS),
         "Models (model.name)": dict.fromkeys(MODELS),
     }

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_MAX_QUOTE = 200
+
 
 class HedgerowError(Exception):
     """Shown as one line, without a traceback."""
@@ -23,6 +25,11 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> HedgerowError:
     nearest = get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
     return HedgerowError(f"unknown {kind} {name!r}: {hint}")
+
+
+def quote(text: object) -> str:
+    """Make a client's words safe to print: one short line, without control characters."""
+    return repr(str(text)[-_MAX_QUOTE:])
 
 
 def report_failure(error: Exception) -> None:

@@ -10,7 +10,7 @@ from flwr.app import Array, ArrayRecord
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from hedgerow.layout import Arrays
+from hedgerow.layout import Arrays, Slot
 
 _NUMPY = "numpy.ndarray"
 _PREAMBLE = 10  # magic string, version and header length of an .npy file of version 1
@@ -27,6 +27,27 @@ def to_record(arrays: Arrays) -> ArrayRecord:
 
 def from_record(record: ArrayRecord) -> dict[str, NDArray[Any]]:
     return {name: from_array(array) for name, array in record.items()}
+
+
+def checked_array(array: Array, slot: Slot) -> NDArray[Any]:
+    """Return a finite array of the slot's shape and type, or raise `ValueError`."""
+    try:
+        values = from_array(array)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"is unreadable: {error}") from error
+    if values.shape != slot.shape:
+        raise ValueError(f"has shape {values.shape}, not {slot.shape}")
+    if values.dtype != slot.dtype:
+        # NumPy clients widen floats without meaning to.
+        if not (
+            values.dtype.kind == slot.dtype.kind == "f" and np.can_cast(slot.dtype, values.dtype)
+        ):
+            raise ValueError(f"has type {values.dtype}, not {slot.dtype}")
+        with np.errstate(over="ignore"):
+            values = values.astype(slot.dtype)
+    if not np.isfinite(values).all():
+        raise ValueError("is not finite")
+    return values
 
 
 def from_array(array: Array) -> NDArray[Any]:

@@ -1,6 +1,9 @@
 """The base of everything that a user can configure."""
 
-from pydantic import BaseModel, ConfigDict
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
 
 class Settings(BaseModel):
@@ -15,3 +18,7 @@ class Settings(BaseModel):
         strict=True,
         validate_by_name=True,
     )
+
+
+UserPath = Annotated[str, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
+"""Made absolute at once, since hosts and resumed runs have other working directories."""

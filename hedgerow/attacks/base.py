@@ -1,7 +1,6 @@
 """What every attack takes and gives."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -10,6 +9,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from hedgerow.defenses.inbox import Inbox
+from hedgerow.defenses.peer import pull_towards
+from hedgerow.errors import HedgerowError
 from hedgerow.settings import Settings
 
 
@@ -51,12 +53,43 @@ class View:
         return torch.stack(rows).to(self.sent)
 
 
+@dataclass(frozen=True)
+class EdgeView:
+    """What attackers know of the gossiping nodes that they neighbour, with a row for each."""
+
+    honest: Inbox
+    """The models of each receiver, first, and of its honest neighbours."""
+    hostile: Tensor
+    """Receivers x places: the attackers' own places."""
+    own_class_biases: Callable[[], Tensor]
+    generator: torch.Generator
+
+    @property
+    def own(self) -> Tensor:
+        """The receiver's model."""
+        return self.honest.updates[self.honest.sources[:, 0]]
+
+    @property
+    def mean(self) -> Tensor:
+        """Of the receiver and its honest neighbours."""
+        return self.honest.average(self.honest.heard)
+
+    @property
+    def balancing_pull(self) -> Tensor:
+        """The pull that, on the attackers' edges, would equal that of all honest neighbours."""
+        weights = self.honest.weights
+        ratios = weights / (weights * self.hostile).sum(dim=1, keepdim=True)
+        return pull_towards(self.honest, ratios) - self.own
+
+
 class Attack(Settings):
     """An attack and its options. It changes neither itself nor its view."""
 
     name: ClassVar[str]
     omniscient: ClassVar[bool] = False
     trains: ClassVar[bool] = False
+    gossip_defaults: ClassVar[Mapping[str, float]] = {}
+    """Whole models call for other sizes than updates do."""
 
     fraction: float = Field(0.3, ge=0, lt=1)
     """The share of all clients that attack."""
@@ -70,6 +103,18 @@ class Attack(Settings):
         """Return the labels that attackers train on."""
         return labels
 
-    @abstractmethod
+    @classmethod
+    def modes(cls) -> tuple[str, ...]:
+        defined = {
+            "central": cls.__call__ is not Attack.__call__,
+            "gossip": cls.per_receiver is not Attack.per_receiver,
+        }
+        return tuple(mode for mode in defined if defined[mode])
+
     def __call__(self, view: View) -> Tensor:
-        """Return an update for each colluder, or a single one that they all send."""
+        """Against a server: an update for each colluder, or a single one that they all send."""
+        raise HedgerowError(f"{self.name} is not defined against a server")
+
+    def per_receiver(self, view: EdgeView) -> Tensor:
+        """In gossip: a model for each receiver, or for each of the attackers' places."""
+        raise HedgerowError(f"{self.name} is not defined in gossip")

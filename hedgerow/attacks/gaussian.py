@@ -1,15 +1,22 @@
+from types import MappingProxyType
+
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from hedgerow.attacks.base import Attack, View
+from hedgerow.attacks.base import Attack, EdgeView, View
 
 
 class Gaussian(Attack):
-    """An update of fresh Gaussian noise."""
+    """Fresh Gaussian noise, as the update or, in gossip, as the model on each edge."""
 
     name = "gaussian"
+    gossip_defaults = MappingProxyType({"std": 30.0})
     std: PositiveFloat = 1.0
 
     def __call__(self, view: View) -> Tensor:
         return self.std * view.draw(torch.randn)
+
+    def per_receiver(self, view: EdgeView) -> Tensor:
+        shape = int(view.hostile.sum()), view.honest.updates.shape[1]
+        return self.std * torch.randn(shape, generator=view.generator).to(view.honest.updates)

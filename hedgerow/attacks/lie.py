@@ -1,14 +1,17 @@
+from dataclasses import replace
 from statistics import NormalDist
 
+import torch
 from torch import Tensor
 
-from hedgerow.attacks.base import Attack, View
+from hedgerow.attacks.base import Attack, EdgeView, View
+from hedgerow.defenses.peer import neighbours
 
 _MAJORITY_Z = 1.5
 
 
 class Lie(Attack):
-    """A Little Is Enough: the honest mean, less z standard deviations (Baruch et al., 2019)."""
+    """A Little Is Enough: z standard deviations off the honest mean (Baruch et al., 2019)."""
 
     name = "lie"
     omniscient = True
@@ -17,6 +20,20 @@ class Lie(Attack):
     def __call__(self, view: View) -> Tensor:
         z = hiding_z(view.clients, view.attackers) if self.z is None else self.z
         return view.mean - z * view.std
+
+    def per_receiver(self, view: EdgeView) -> Tensor:
+        others = neighbours(view.honest)
+        count, attackers = others.sum(dim=1, keepdim=True), view.hostile.sum(dim=1, keepdim=True)
+        # In float64, since neighbours differ by little beside their size.
+        wide = replace(view.honest, updates=view.honest.updates.double())
+        mean = wide.average(others)
+        squares = replace(wide, updates=wide.updates.square()).average(others)
+        std = ((squares - mean.square()).clamp(min=0) * count / (count - 1).clamp(min=1)).sqrt()
+        degree = count + attackers
+        supporters = (degree + 1) // 2 - attackers
+        hiding = torch.special.ndtri((1 - supporters / degree).clamp(min=0.5))
+        z = hiding.where(supporters > 0, _MAJORITY_Z) if self.z is None else self.z
+        return (mean + z * std).to(view.honest.updates)
 
 
 def hiding_z(clients: int, attackers: int) -> float:

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from hedgerow.attacks.base import Attack, View
+from hedgerow.attacks.base import Attack, EdgeView, View
 
 
 class NoAttack(Attack):
@@ -14,3 +14,6 @@ class NoAttack(Attack):
 
     def __call__(self, view: View) -> Tensor:
         return view.own
+
+    def per_receiver(self, view: EdgeView) -> Tensor:
+        return view.mean

@@ -1,6 +1,7 @@
+import torch
 from torch import Tensor
 
-from hedgerow.attacks.base import Attack, View
+from hedgerow.attacks.base import Attack, EdgeView, View
 
 
 class SameValue(Attack):
@@ -11,3 +12,6 @@ class SameValue(Attack):
 
     def __call__(self, view: View) -> Tensor:
         return self.value - view.sent
+
+    def per_receiver(self, view: EdgeView) -> Tensor:
+        return torch.full_like(view.own, self.value)

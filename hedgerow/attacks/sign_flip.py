@@ -1,15 +1,21 @@
+from types import MappingProxyType
+
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from hedgerow.attacks.base import Attack, View
+from hedgerow.attacks.base import Attack, EdgeView, View
 
 
 class SignFlip(Attack):
-    """Trains, then sends minus `factor` times its update."""
+    """Minus `factor` times its own update or, in gossip, the neighbourhood's mean model."""
 
     name = "sign-flip"
     trains = True
+    gossip_defaults = MappingProxyType({"factor": 10.0})
     factor: PositiveFloat = 4.0
 
     def __call__(self, view: View) -> Tensor:
         return -self.factor * view.own
+
+    def per_receiver(self, view: EdgeView) -> Tensor:
+        return -self.factor * view.mean

@@ -1,4 +1,4 @@
-"""The message that carries a block of simulated clients to their host, and their replies back."""
+"""The messages that carry a block of simulated clients to their host, and their replies back."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -8,9 +8,12 @@ from flwr.app import RecordDict
 RUN = "run"
 """In a block: the run's resolved config."""
 TURN = "turn"
-"""In a client's request: how many requests it has already had in this round."""
+"""In a client's request: how many it has had in this round. In gossip: the rounds to play."""
 LEAK = "leak"
 """In an omniscient attacker's request: the honest updates, and the number of attackers."""
+
+PROGRESS, MAIL, REFUSALS = "progress", "mail", "refusals"
+"""In gossip: a block's memory, models on their way to neighbours, and counts for each edge."""
 
 ARRAYS, CONFIG, METRICS, EXAMPLES = "arrays", "config", "metrics", "num-examples"
 

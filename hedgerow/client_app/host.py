@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hedgerow.attacks import View
 from hedgerow.client_app import blocks
-from hedgerow.experiments.config import Config
+from hedgerow.experiments.config import CentralConfig
 from hedgerow.records import from_record, to_record
 from hedgerow.seeds import numpy_generator, torch_generator
 from hedgerow.tasks.sgd import Sgd
@@ -32,7 +32,7 @@ class _Request:
 
 
 class Host:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: CentralConfig) -> None:
         self._config = config
         self._task = config.task()
 

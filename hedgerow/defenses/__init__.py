@@ -1,14 +1,20 @@
 """The mathematics of each defence. Nothing here knows of Flower."""
 
+from hedgerow.defenses.balance import Balance
 from hedgerow.defenses.base import Context, Defense, Outcome
+from hedgerow.defenses.clipped_gossip import ClippedGossip
 from hedgerow.defenses.fedavg import FedAvg
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.defenses.ios import Ios
 from hedgerow.defenses.krum import Krum, MultiKrum
+from hedgerow.defenses.lpe_tsr import LpeTsr
+from hedgerow.defenses.lpe_tsr_paper import LpeTsrPaper
 from hedgerow.defenses.median import Median
 from hedgerow.defenses.oracle import Oracle
 from hedgerow.defenses.specshield.paper import SpecShieldPaper
 from hedgerow.defenses.specshield.shield import SpecShield
 from hedgerow.defenses.trimmed_mean import TrimmedMean
+from hedgerow.defenses.ubar import Ubar
 
 __all__ = ["DEFENSES", "Context", "Defense", "Inbox", "Outcome"]
 
@@ -21,5 +27,11 @@ _CATALOGUE: list[type[Defense]] = [
     TrimmedMean,
     Krum,
     MultiKrum,
+    LpeTsr,
+    LpeTsrPaper,
+    ClippedGossip,
+    Balance,
+    Ubar,
+    Ios,
 ]
 DEFENSES = {defense.name: defense for defense in _CATALOGUE}

@@ -3,12 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from pydantic import Field
+import torch
+from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.errors import ConditionError, HedgerowError
 from hedgerow.layout import Layout
 from hedgerow.settings import Settings
 
@@ -19,18 +21,38 @@ Ask = Callable[[Sequence[int], Tensor], tuple[Tensor, list[bool]]]
 """Has each client train from its row of models. Gives their updates, and who sent a valid one."""
 
 
+Measure = Literal["accuracy", "loss"]
+
+
+@dataclass(frozen=True)
+class Local:
+    """What a gossiping node has that a server lacks."""
+
+    rounds: int
+    score: Callable[[Tensor, Measure, int, float], Tensor]
+    """Scores receivers x places x d models, higher for better, on a fresh sample of each
+    receiver's data: so many examples, or such a share of them if that is fewer."""
+
+
+def _cannot_ask(clients: Sequence[int], models: Tensor) -> tuple[Tensor, list[bool]]:
+    raise HedgerowError("only a server can probe clients")
+
+
 @dataclass(frozen=True)
 class Context:
-    """All that a defence may know besides the updates. It never says who attacks."""
+    """All that a defence may know besides the updates."""
 
     round: int
     reference: Tensor
-    """The model that the updates start from."""
+    """The model that the updates start from; in gossip, one for each receiver."""
     layout: Layout
     secret: bytes
     """A key for randomness that clients must not foresee."""
-    ask: Ask
+    ask: Ask = _cannot_ask
     state: State = field(default_factory=dict)
+    local: Local | None = None
+    revealed: Tensor | None = None
+    """The places that attackers fill, for a rule that `is_told_attackers` and no other."""
 
 
 @dataclass(frozen=True)
@@ -48,18 +70,65 @@ class Defense(Settings):
     """A rule and its options. It changes neither itself nor its arguments."""
 
     name: ClassVar[str]
+    modes: ClassVar[tuple[str, ...]] = ("central", "gossip")
 
-    def check(self, clients: int) -> None:
-        """Raise `ConditionError` if the rule is not defined for so many updates."""
+    @property
+    def is_told_attackers(self) -> bool:
+        """True only for yardsticks. Any other rule finds `Context.revealed` empty."""
+        return False
+
+    def check(self, clients: int, attackers: int = 0) -> None:
+        """Raise `ConditionError` if the rule is undefined for so many updates. Call it first."""
 
     @abstractmethod
     def __call__(self, inbox: Inbox, context: Context) -> Outcome: ...
 
 
 class AssumesAttackers(Defense):
-    """A rule that must be told what share of its inputs to withstand."""
+    """A rule that must be given f, the number of its n inputs to withstand."""
+
+    condition: ClassVar[str]
 
     assumed_fraction: float = Field(0.2, ge=0, lt=0.5)
+    assumed_count: NonNegativeInt | Literal["oracle"] | None = None
+    """Overrides the fraction. With `oracle`, each receiver is told its true number."""
 
-    def assumed(self, clients: Tensor) -> Tensor:
-        return (clients.double() * self.assumed_fraction + 1e-9).long()  # 0.29 * 100 < 29
+    @property
+    def is_told_attackers(self) -> bool:
+        return self.assumed_count == "oracle"
+
+    @abstractmethod
+    def holds(self, clients: int, assumed: int) -> bool:
+        """Whether `condition` is met."""
+
+    def check(self, clients: int, attackers: int = 0) -> None:
+        assumed = int(self._assumed(torch.tensor(clients), torch.tensor(attackers)))
+        if not self.holds(clients, assumed):
+            raise ConditionError(
+                f"{self.name} needs {self.condition}, but n = {clients}, f = {assumed}"
+            )
+
+    def assumed_at(self, inbox: Inbox, context: Context) -> Tensor:
+        """Each receiver's f."""
+        hostile = revealed(context) if self.is_told_attackers else False
+        return self._assumed(inbox.counts, (inbox.heard & hostile).sum(dim=1))
+
+    def _assumed(self, clients: Tensor, attackers: Tensor) -> Tensor:
+        if self.assumed_count is None:
+            return share_of(clients, self.assumed_fraction)
+        return (
+            attackers
+            if self.assumed_count == "oracle"
+            else torch.full_like(clients, self.assumed_count)
+        )
+
+
+def share_of(counts: Tensor, fraction: float) -> Tensor:
+    """Round down, though 0.29 * 100 falls just short of 29."""
+    return (counts.double() * fraction + 1e-9).long()
+
+
+def revealed(context: Context) -> Tensor:
+    if context.revealed is None:
+        raise HedgerowError("an oracle must be told who attacks, which only a simulation can do")
+    return context.revealed

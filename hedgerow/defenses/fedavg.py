@@ -3,7 +3,7 @@ from hedgerow.defenses.inbox import Inbox
 
 
 class FedAvg(Defense):
-    """No defence: the mean, weighted by claimed example counts."""
+    """No defence: the mean, weighted by claimed example counts. In gossip, plain DSGD."""
 
     name = "fedavg"
 

@@ -15,7 +15,8 @@ _BLOCK_NUMBERS = {"cpu": 2**18, "cuda": 2**26}
 class Inbox:
     """Finite updates, and a table with one row of places for each receiver.
 
-    A server is a single receiver that hears every update.
+    A server is a single receiver that hears every update. In gossip each node is a receiver, and
+    the updates are whole models.
     """
 
     updates: Tensor
@@ -27,7 +28,7 @@ class Inbox:
     heard: Tensor
     """Receivers x places: false where a place is empty."""
     weights: Tensor
-    """Receivers x places. At a server, the example counts that clients claim."""
+    """Receivers x places. The example counts that clients claim, or the edges' weights."""
 
     @classmethod
     def at_server(
@@ -51,6 +52,11 @@ class Inbox:
         """How many updates each receiver hears."""
         return self.heard.sum(dim=1)
 
+    def gather(self, columns: slice = slice(None)) -> Tensor:
+        """Receivers x places x d: a copy of each receiver's updates, with any at empty places."""
+        rows = self.updates[:, columns].index_select(0, self.sources.flatten())
+        return torch.unflatten(rows, 0, self.sources.shape)
+
     def combine(self, coefficients: Tensor) -> Tensor:
         """Return each receiver's sum of its updates times `coefficients`."""
         factors = (coefficients * self.heard).to(self.updates.dtype)
@@ -72,7 +78,7 @@ class Inbox:
             columns = block.mT.contiguous()
             if empty is not None:
                 columns.masked_fill_(empty, torch.finfo(columns.dtype).max)
-            means.append(_sorted(columns) @ shares[..., None])
+            means.append(sort_rows(columns) @ shares[..., None])
         return torch.cat(means, dim=1).squeeze(2)
 
     def gram(self) -> Tensor:
@@ -86,8 +92,8 @@ class Inbox:
 
     def _column_blocks(self) -> Iterator[Tensor]:
         width = max(1, _BLOCK_NUMBERS[self.updates.device.type] // self.sources.numel())
-        for columns in self.updates.split(width, dim=1):
-            yield columns.index_select(0, self.sources.flatten()).unflatten(0, self.sources.shape)
+        for first in range(0, self.updates.shape[1], width):
+            yield self.gather(slice(first, first + width))
 
 
 def squared_distances(gram: Tensor) -> Tensor:
@@ -96,8 +102,13 @@ def squared_distances(gram: Tensor) -> Tensor:
     return distances.nan_to_num(torch.inf, torch.inf).clamp(min=0)
 
 
-def _sorted(scratch: Tensor) -> Tensor:
-    """Sort along the last dimension. On a CPU, NumPy's SIMD sort is ten times torch's speed."""
+def ranks(values: Tensor, counted: Tensor) -> Tensor:
+    """Rank each row from 0 for the lowest. Ties go to the first, and the uncounted come last."""
+    return values.nan_to_num().masked_fill(~counted, torch.inf).argsort(stable=True).argsort()
+
+
+def sort_rows(scratch: Tensor) -> Tensor:
+    """Sort, perhaps in place. On a CPU, NumPy's SIMD sort is ten times torch's speed."""
     if scratch.is_cpu:
         scratch.numpy().sort()
         return scratch

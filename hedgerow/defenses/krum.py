@@ -5,7 +5,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from hedgerow.defenses.base import AssumesAttackers, Context, Outcome
-from hedgerow.defenses.inbox import Inbox, squared_distances
+from hedgerow.defenses.inbox import Inbox, ranks, sort_rows, squared_distances
 from hedgerow.errors import ConditionError
 
 
@@ -13,20 +13,18 @@ class Krum(AssumesAttackers):
     """The one update that lies closest to its n - f - 2 nearest neighbours."""
 
     name = "krum"
+    condition = "n >= 2f + 3"
 
-    def check(self, clients: int) -> None:
-        assumed = int(self.assumed(torch.tensor(clients)))
-        if clients < 2 * assumed + 3:
-            raise ConditionError(f"{self.name} needs n >= 2f + 3, but n = {clients}, f = {assumed}")
+    def holds(self, clients: int, assumed: int) -> bool:
+        return clients >= 2 * assumed + 3
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
-        for clients in inbox.counts.unique().tolist():
-            self.check(clients)
-        ranks = krum_ranks(squared_distances(inbox.gram()), inbox.heard, self.assumed(inbox.counts))
-        kept = ranks < self._kept(inbox.counts)[:, None]
+        assumed = self.assumed_at(inbox, context)
+        order = krum_ranks(squared_distances(inbox.gram()), inbox.heard, assumed)
+        kept = order < self._kept(inbox.counts, assumed)[:, None]
         return Outcome(inbox.average(kept), {"farther from its neighbours than those kept": ~kept})
 
-    def _kept(self, clients: Tensor) -> Tensor:
+    def _kept(self, clients: Tensor, assumed: Tensor) -> Tensor:
         return torch.ones_like(clients)
 
 
@@ -36,21 +34,20 @@ class MultiKrum(Krum):
     name = "multi-krum"
     keep: PositiveInt | None = None
 
-    def check(self, clients: int) -> None:
-        super().check(clients)
+    def check(self, clients: int, attackers: int = 0) -> None:
+        super().check(clients, attackers)
         if self.keep and self.keep > clients:
             raise ConditionError(f"{self.name} cannot keep {self.keep} of {clients} updates")
 
-    def _kept(self, clients: Tensor) -> Tensor:
-        return torch.full_like(clients, self.keep) if self.keep else clients - self.assumed(clients)
+    def _kept(self, clients: Tensor, assumed: Tensor) -> Tensor:
+        return torch.full_like(clients, self.keep) if self.keep else clients - assumed
 
 
 def krum_ranks(distances: Tensor, heard: Tensor, assumed: Tensor) -> Tensor:
     """Rank each receiver's places by Krum's score, from 0 for the best. Ties go to the first."""
-    nearest = distances.masked_fill(~heard[:, None], torch.inf).sort().values
+    nearest = sort_rows(distances.masked_fill(~heard[:, None], torch.inf))
     # Each update is its own nearest, at distance zero, so one more is summed.
     summed = (
         torch.arange(heard.shape[1], device=heard.device) < (heard.sum(1) - assumed - 1)[:, None]
     )
-    scores = nearest.where(summed[:, None], 0.0).sum(dim=2).nan_to_num()
-    return scores.masked_fill(~heard, torch.inf).argsort(stable=True).argsort()
+    return ranks(nearest.where(summed[:, None], 0.0).sum(dim=2), heard)

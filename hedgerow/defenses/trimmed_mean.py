@@ -1,11 +1,24 @@
+from dataclasses import replace
+
 from hedgerow.defenses.base import AssumesAttackers, Context, Outcome
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.defenses.peer import neighbours
 
 
 class TrimmedMean(AssumesAttackers):
     """The mean of each coordinate without its f lowest and f highest values (Yin et al., 2018)."""
 
     name = "trimmed-mean"
+    condition = "n > 2f"
+
+    def holds(self, clients: int, assumed: int) -> bool:
+        return clients > 2 * assumed
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
-        return Outcome(inbox.middle_mean(trim=self.assumed(inbox.counts)))
+        trim = self.assumed_at(inbox, context)
+        if context.local is None:
+            return Outcome(inbox.middle_mean(trim))
+        # A node trusts its own model, so it trims only its neighbours'.
+        others = replace(inbox, heard=neighbours(inbox)).middle_mean(trim)
+        own_share = 1 / (inbox.counts - 2 * trim)[:, None]
+        return Outcome(others.lerp(inbox.updates[inbox.sources[:, 0]], own_share.to(others)))

@@ -1,60 +1,72 @@
-"""The one typed config of a run."""
+"""The typed config of a run, in each mode."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, SerializeAsAny, model_validator
 
 from hedgerow.attacks import Attack
 from hedgerow.defenses import Defense
 from hedgerow.errors import HedgerowError
+from hedgerow.gossip.network import Network
+from hedgerow.gossip.nodes import Protocol
 from hedgerow.seeds import numpy_generator
 from hedgerow.settings import Settings
 from hedgerow.tasks.dro import DroSettings
-from hedgerow.tasks.sgd import TrainSettings
+from hedgerow.tasks.sgd import StepSettings, TrainSettings
+from hedgerow.tasks.shifts import ShiftSettings
 from hedgerow.tasks.task import DataSettings, ModelSettings, Task, load_task
+from hedgerow.topologies.edges import Edges, Indices
+from hedgerow.topologies.graphs import TopologySettings
 
 MAX_CLIENTS = 100_000
 MAX_TIMEOUT = 43_200  # the lifetime of a Flower message
+_REPORTS = 50
 
 
 class Config(Settings):
-    """With no key set, this is the demo: SpecShield on the digits, under attack."""
+    """With no key set, each mode is a short demo on the digits, under attack."""
 
-    mode: Literal["central"] = "central"
+    default_defense: ClassVar[str]
+
+    mode: str
     seed: NonNegativeInt = 0
     rounds: PositiveInt = 30
     clients: int = Field(20, ge=1, le=MAX_CLIENTS)
-    participation: float = Field(1.0, gt=0, le=1)
     timeout: float = Field(3600.0, gt=0, le=MAX_TIMEOUT)
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:(0|[1-9]\d?))?)$")
-    data: DataSettings
-    model: ModelSettings
-    train: TrainSettings
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
     dro: DroSettings | None = None
+    shift: ShiftSettings | None = None
     defense: SerializeAsAny[Defense]
     attack: SerializeAsAny[Attack]
 
     @model_validator(mode="after")
-    def _is_possible(self) -> "Config":
+    def _someone_is_honest(self) -> Self:
         if self.attack.count(self.clients) >= self.clients:
             raise HedgerowError(
                 f"attack.fraction = {self.attack.fraction} leaves no honest client "
                 f"among {self.clients}"
             )
-        self.defense.check(self.sample_size)
         return self
 
     @property
-    def sample_size(self) -> int:
-        """How many clients are asked in a round."""
-        return max(1, round(self.clients * self.participation))
+    def data_holders(self) -> int:
+        return self.clients
 
     def attackers(self) -> frozenset[int]:
         order = numpy_generator(self.seed, "attackers").permutation(self.clients)
         return frozenset(order[: self.attack.count(self.clients)].tolist())
 
     def task(self) -> Task:
-        return load_task(self.data, self.model, self.clients, self.seed, self.device)
+        return load_task(self.data, self.model, self.data_holders, self.seed, self.device)
+
+    def check(self) -> None:
+        """Raise whatever would stop the run, reading its files."""
+        self.task()
 
     def tables(self) -> dict[str, Any]:
         """Return every setting, nested as in a TOML file."""
@@ -62,3 +74,76 @@ class Config(Settings):
         tables["defense"] = {"name": self.defense.name, **tables["defense"]}
         tables["attack"] = {"name": self.attack.name, **tables["attack"]}
         return tables
+
+
+class CentralConfig(Config):
+    default_defense = "specshield"
+
+    mode: Literal["central"] = "central"
+    participation: float = Field(1.0, gt=0, le=1)
+    train: TrainSettings = TrainSettings()
+
+    @model_validator(mode="after")
+    def _rule_is_defined(self) -> Self:
+        self.defense.check(self.sample_size, self.attack.count(self.sample_size))
+        return self
+
+    @property
+    def sample_size(self) -> int:
+        """How many clients are asked in a round."""
+        return max(1, round(self.clients * self.participation))
+
+
+class GossipConfig(Config):
+    default_defense = "lpe-tsr"
+
+    mode: Literal["gossip"] = "gossip"
+    rounds: PositiveInt = 500
+    hosts: PositiveInt = 1
+    report_every: PositiveInt | None = None
+    train: StepSettings = StepSettings()
+    topology: TopologySettings = TopologySettings()
+
+    @model_validator(mode="after")
+    def _enough_nodes(self) -> Self:
+        if self.data_holders < max(2, self.hosts):
+            raise HedgerowError(
+                f"gossip on {self.hosts} hosts needs {max(2, self.hosts)} honest nodes or more, "
+                f"not {self.data_holders}"
+            )
+        return self
+
+    @property
+    def data_holders(self) -> int:
+        return self.clients - self.attack.count(self.clients)
+
+    @property
+    def span(self) -> int:
+        """The rounds from one report to the next."""
+        return self.report_every or -(-self.rounds // _REPORTS)
+
+    def check(self) -> None:
+        self.protocol().check()
+
+    def protocol(self) -> Protocol:
+        return Protocol(
+            _network(self), self.task(), self.train, self.dro, self.defense, self.rounds, self.seed
+        )
+
+    def blocks(self) -> list[Indices]:
+        """The honest nodes of each host."""
+        return np.array_split(_network(self).honest, self.hosts)
+
+
+MODES: Mapping[str, type[Config]] = {"central": CentralConfig, "gossip": GossipConfig}
+
+
+@lru_cache(maxsize=1)
+def _network(config: GossipConfig) -> Network:
+    honest = np.setdiff1d(np.arange(config.clients), list(config.attackers()))
+    held = [len(shard) for shard in config.task().shards]
+    # An attacker that admitted to having no data would get no weight, so it claims the average.
+    sizes = np.full(config.clients, np.mean(held))
+    sizes[honest] = held
+    graph = config.topology.draw(config.clients, honest.tolist(), config.seed)
+    return Network(Edges.of(graph, config.topology.weights, sizes), honest)

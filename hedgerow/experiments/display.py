@@ -10,7 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from hedgerow.experiments.config import Config
-from hedgerow.experiments.tally import Tally
+from hedgerow.experiments.tally import Tally, refused_of
+from hedgerow.tasks.shifts import SHIFTS
 
 _MAX_NAMED = 40
 _MAX_GROUPS = 10
@@ -46,13 +47,12 @@ class Display:
             task = bar.add_task("", total=rounds, completed=done)
 
             def show(line: Mapping[str, Any]) -> None:
-                refused = len(line["refused"])
-                asked = refused + len(line["admitted"])
+                refused, asked = refused_of(line)
                 state = f"accuracy {line['accuracy']:.3f}  refused {refused} of {asked}"
                 bar.update(task, completed=line["round"], description=state)
                 if not live:
                     self._console.print(f"round {line['round']}/{rounds}  {state}")
-                if not line["admitted"]:
+                if refused == asked:
                     self._console.print(
                         f"round {line['round']}: NOBODY WAS ADMITTED", style="bold red"
                     )
@@ -67,6 +67,12 @@ class Display:
             f"\naccuracy  {accuracy} after {tally.rounds} rounds in {tally.seconds:.1f} s",
             style="bold",
         )
+        if "disagreement" in scores:
+            say(f"worst     {scores['worst_accuracy']:.3f} at any honest node")
+            say(f"spread    {scores['disagreement']:.3g} RMS distance from their mean model")
+        if "accuracy_l2" in scores:
+            shifted = [f"{scores[f'accuracy_{s}']:.3f} under {s.replace('_', ' ')}" for s in SHIFTS]
+            say(f"shifted   {', '.join(shifted)}")
         say(f"TPR       {tpr} of attackers' updates were refused")
         say(f"FPR       {fpr} of honest updates were refused")
         if tally.idle_rounds:

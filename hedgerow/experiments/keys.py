@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -12,7 +13,7 @@ from pydantic import ValidationError
 from hedgerow.attacks import ATTACKS
 from hedgerow.defenses import DEFENSES
 from hedgerow.errors import HedgerowError, unknown
-from hedgerow.experiments.config import Config
+from hedgerow.experiments.config import MODES, Config
 from hedgerow.settings import Settings
 
 Keys = dict[str, Any]
@@ -27,7 +28,7 @@ PRESETS = {
     for file in sorted(files(__package__).joinpath("presets").iterdir(), key=str)
 }
 _METHODS: dict[str, Mapping[str, type[Settings]]] = {"defense": DEFENSES, "attack": ATTACKS}
-_DEFAULT_METHODS = {"defense.name": "specshield", "attack.name": "sign-flip"}
+_DEFAULT_ATTACK = "sign-flip"
 
 
 def resolve(keys: Mapping[str, Any]) -> Config:
@@ -38,24 +39,36 @@ def resolve(keys: Mapping[str, Any]) -> Config:
             raise unknown("key", key, known)
         if known[key] is str and not isinstance(value, str):
             raise HedgerowError(f"{key} = {value!r}: expected text")
-    merged = _DEFAULT_METHODS | with_preset(keys)
-    tables: Keys = {name: {} for name in ("data", "model", "train")}
-    for key, value in merged.items():
+    tables: Keys = {"defense": {}, "attack": {}}
+    for key, value in with_preset(keys).items():
         if key not in LAUNCH_KEYS:
             *path, leaf = key.split(".")
             table = tables
             for name in path:
                 table = table.setdefault(name, {})
             table[leaf] = value
-    for section, registry in _METHODS.items():
-        tables[section] = _method(section, registry, tables[section])
-    return _validated(Config, tables)
+
+    mode = tables.get("mode", "central")
+    kind = _named("mode", mode, MODES)
+    defense = _named("defense.name", tables["defense"].pop("name", kind.default_defense), DEFENSES)
+    attack = _named("attack.name", tables["attack"].pop("name", _DEFAULT_ATTACK), ATTACKS)
+    for name, modes in ((defense.name, defense.modes), (attack.name, attack.modes())):
+        if mode not in modes:
+            raise HedgerowError(f"{name} needs mode = {modes[0]!r}, not {mode!r}")
+    if mode == "gossip":
+        tables["attack"] = {**attack.gossip_defaults, **tables["attack"]}
+    tables["defense"] = _validated(defense, tables["defense"], defense.name, "defense.")
+    tables["attack"] = _validated(attack, tables["attack"], attack.name, "attack.")
+    return _validated(kind, tables, f"{mode} mode")
 
 
-def known_keys() -> dict[str, type | None]:
+@cache
+def known_keys() -> Mapping[str, type | None]:
     """Map every key to `str` if it takes only text."""
     keys: dict[str, type | None] = {"preset": str, "out": str, "resume": None}
-    keys.update(_fields(Config))
+    for kind in MODES.values():
+        keys.update(_fields(kind))
+    keys["mode"] = str
     for section, registry in _METHODS.items():
         keys[f"{section}.name"] = str
         for method in registry.values():
@@ -109,20 +122,13 @@ def with_preset(keys: Mapping[str, Any]) -> Keys:
     return {**flatten(tomllib.loads(PRESETS[name].read_text("utf-8"))), **keys}
 
 
-def _method(section: str, registry: Mapping[str, type[Settings]], table: Keys) -> Settings:
-    name = table.pop("name")
+def _named(key: str, name: str, registry: Mapping[str, type[SettingsT]]) -> type[SettingsT]:
     if name not in registry:
-        raise unknown(f"{section}.name", name, registry)
-    options = [field.alias for field in registry[name].model_fields.values()]
-    if foreign := [option for option in table if option not in options]:
-        offered = ", ".join(map(str, options)) or "no options"
-        raise HedgerowError(
-            f"{section}.{foreign[0]} is not an option of {name}, which takes {offered}"
-        )
-    return _validated(registry[name], table, f"{section}.")
+        raise unknown(key, name, registry)
+    return registry[name]
 
 
-def _validated(kind: type[SettingsT], table: Keys, prefix: str = "") -> SettingsT:
+def _validated(kind: type[SettingsT], table: Keys, owner: str, prefix: str = "") -> SettingsT:
     try:
         return kind.model_validate(table)
     except ValidationError as error:
@@ -130,6 +136,8 @@ def _validated(kind: type[SettingsT], table: Keys, prefix: str = "") -> Settings
         key = prefix + ".".join(map(str, first["loc"]))
         if first["type"] == "missing":
             raise HedgerowError(f"{key} is required") from error
+        if first["type"] == "extra_forbidden":
+            raise HedgerowError(f"{key} is not an option of {owner}") from error
         problem = first["msg"].replace("Input should", "it should")
         raise HedgerowError(f"{key} = {first['input']!r}: {problem}") from error
 
@@ -137,9 +145,13 @@ def _validated(kind: type[SettingsT], table: Keys, prefix: str = "") -> Settings
 def _fields(kind: type[Settings], prefix: str = "") -> Iterator[tuple[str, type | None]]:
     for field in kind.model_fields.values():
         key = f"{prefix}{field.alias}"
-        types = (field.annotation, *get_args(field.annotation))
+        types = _types_in(field.annotation)
         tables = [t for t in types if isinstance(t, type) and issubclass(t, Settings)]
         if tables:
             yield from _fields(tables[0], f"{key}.")
         else:
             yield key, str if str in types else None
+
+
+def _types_in(annotation: object) -> list[object]:
+    return [annotation, *(inner for part in get_args(annotation) for inner in _types_in(part))]

@@ -9,7 +9,7 @@ from hedgerow.experiments.config import Config
 from hedgerow.experiments.keys import flatten, read_file, resolve, with_preset
 from hedgerow.experiments.run_folder import RunFolder
 
-_FREE_ON_RESUME = {"device", "timeout", "data.path"}
+_FREE_ON_RESUME = {"device", "timeout", "data.path", "topology.path"}
 
 
 def prepare(run_config: Mapping[str, Any]) -> tuple[Config, RunFolder]:
@@ -21,7 +21,7 @@ def prepare(run_config: Mapping[str, Any]) -> tuple[Config, RunFolder]:
     if resume:
         return _reopen(keys)
     config = resolve(keys)
-    config.task()  # bad data should not leave an empty run behind
+    config.check()  # a bad file should not leave an empty run behind
     return config, RunFolder.create(Path(keys["out"]) if "out" in keys else None, config)
 
 
@@ -37,5 +37,5 @@ def _reopen(keys: Mapping[str, Any]) -> tuple[Config, RunFolder]:
             raise HedgerowError(
                 f"cannot resume with {key} = {now.get(key)!r}: the run has {was.get(key)!r}"
             )
-    config.task()
+    config.check()
     return config, folder

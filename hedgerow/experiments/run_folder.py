@@ -88,13 +88,15 @@ class RunFolder:
             finished = checkpoint.round if checkpoint else 0
             self._rounds_file.touch()
             texts = self._rounds_file.read_bytes().splitlines(keepends=True)
-            if len(texts) - finished not in (0, 1):
-                raise ValueError(f"it logs {len(texts)} rounds, but its checkpoint has {finished}")
-            lines = [json.loads(text) for text in texts[:finished]]
+            lines: list[dict[str, Any]] = []
+            while (lines[-1]["round"] if lines else 0) < finished and len(lines) < len(texts):
+                lines.append(json.loads(texts[len(lines)]))
+            if (lines[-1]["round"] if lines else 0) != finished or len(texts) > len(lines) + 1:
+                raise ValueError(f"its log does not end at its checkpoint, round {finished}")
         except Exception as error:  # torch.load raises many kinds on a damaged file
             cause = str(error).partition("\n")[0]
             raise HedgerowError(f"cannot resume the run in {self.path}: {cause}") from error
-        os.truncate(self._rounds_file, sum(map(len, texts[:finished])))
+        os.truncate(self._rounds_file, sum(map(len, texts[: len(lines)])))
         return checkpoint, lines
 
     def write_model(self, model: Arrays) -> None:

@@ -5,7 +5,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-_STALLED_ROUNDS = 5
+_STALLED_REPORTS = 5
+_SCORES = ("accuracy", "worst_accuracy", "disagreement")
+
+Line = Mapping[str, Any]
+"""One line of `rounds.jsonl`."""
+
+
+def verdict_counts(line: Line) -> tuple[Counter[int], dict[int, Mapping[str, int]]]:
+    """Count the updates that each client was to give, and those left out for each reason."""
+    refused = {int(client): reasons for client, reasons in line["refused"].items()}
+    if "offered" in line:
+        return Counter({int(client): count for client, count in line["offered"].items()}), refused
+    return Counter([*line["admitted"], *refused]), {c: {why: 1} for c, why in refused.items()}
+
+
+def refused_of(line: Line) -> tuple[int, int]:
+    """Return the number of updates refused, and the number in all."""
+    asked, refused = verdict_counts(line)
+    return sum(sum(reasons.values()) for reasons in refused.values()), asked.total()
 
 
 @dataclass
@@ -13,27 +31,33 @@ class Tally:
     attackers: frozenset[int]
     rounds: int = 0
     seconds: float = 0.0
-    accuracy: float | None = None
+    scores: dict[str, float | None] = field(default_factory=lambda: {"accuracy": None})
     idle_rounds: int = 0
     """Rounds that admitted nobody."""
     idle_streak: int = 0
+    idle_reports: int = 0
     asked: Counter[int] = field(default_factory=Counter)
     reasons: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
-    def add(self, line: Mapping[str, Any]) -> None:
-        """Count one line of `rounds.jsonl`."""
-        self.rounds, self.accuracy = line["round"], line["accuracy"]
+    def add(self, line: Line) -> None:
+        span, self.rounds = line["round"] - self.rounds, line["round"]
         self.seconds += line["seconds"]
-        self.idle_rounds += not line["admitted"]
-        self.idle_streak = 0 if line["admitted"] else self.idle_streak + 1
-        self.asked.update([*line["admitted"], *map(int, line["refused"])])
-        for client, reason in line["refused"].items():
-            self.reasons[int(client)][reason] += 1
+        self.scores = {key: line[key] for key in _SCORES if key in line}
+        asked, refused = verdict_counts(line)
+        self.asked.update(asked)
+        for client, reasons in refused.items():
+            self.reasons[client].update(reasons)
+        if refused_of(line)[0] < asked.total():
+            self.idle_streak = self.idle_reports = 0
+        else:
+            self.idle_rounds += span
+            self.idle_streak += span
+            self.idle_reports += 1
 
     @property
     def stalled(self) -> bool:
-        """Whether the run ended without training: in all its rounds, or in its last few."""
-        return self.idle_streak >= min(self.rounds, _STALLED_ROUNDS)
+        """Whether the run ended without training: in all its reports, or in its last few."""
+        return self.idle_streak == self.rounds or self.idle_reports >= _STALLED_REPORTS
 
     def refused_share(self, attackers: bool) -> float | None:
         """The TPR over the attackers, or the FPR over the honest clients."""
@@ -45,7 +69,7 @@ class Tally:
         return {
             "rounds": self.rounds,
             "seconds": round(self.seconds, 3),
-            "accuracy": self.accuracy,
+            **self.scores,
             "tpr": self.refused_share(attackers=True),
             "fpr": self.refused_share(attackers=False),
             "idle_rounds": self.idle_rounds,

@@ -1,105 +1,58 @@
-"""Drives a run with a server: one strategy, round after round, recorded in the run's folder."""
+"""Drives a run with a server: one strategy, round after round."""
 
 import logging
-import time
 from math import isfinite
 from typing import Any
 
 from flwr.app import ConfigRecord
-from flwr.serverapp import Grid
+from torch import Tensor
 
-from hedgerow.defenses.oracle import Oracle
-from hedgerow.errors import NobodyAdmittedError
-from hedgerow.experiments.config import Config
-from hedgerow.experiments.display import Display
-from hedgerow.experiments.keys import flatten
-from hedgerow.experiments.run_folder import Checkpoint, RunFolder
-from hedgerow.experiments.tally import Tally
+from hedgerow.experiments.config import CentralConfig
+from hedgerow.experiments.run_folder import Checkpoint
 from hedgerow.records import from_record, to_record
 from hedgerow.seeds import derive_bytes
+from hedgerow.server_app.grids.base import SynchronousGrid
 from hedgerow.server_app.grids.blocks import BlockGrid
 from hedgerow.server_app.grids.omniscient import OmniscientGrid
+from hedgerow.server_app.hosts import Hosts
 from hedgerow.strategies.defended import LOGGER, Defended
 
 
-def run_central(hosts: Grid, config: Config, folder: RunFolder) -> None:
-    LOGGER.setLevel(logging.CRITICAL)  # the display reports the same verdicts
-    restored, lines = folder.restore()
-    # Only because every client is simulated, and no attack's view holds the seed.
-    secret = derive_bytes(32, config.seed, "secret")
-    checkpoint = restored or Checkpoint(0, config.task().initial, secret, {})
-    tally = Tally(config.attackers())
-    for line in lines:
-        tally.add(line)
+class CentralDriver:
+    def __init__(self, hosts: Hosts, config: CentralConfig) -> None:
+        LOGGER.setLevel(logging.CRITICAL)  # the display reports the same verdicts
+        self._config, self._task = config, config.task()
+        self._grid: SynchronousGrid = BlockGrid(hosts, config.clients)
+        if config.attack.omniscient:
+            self._grid = OmniscientGrid(self._grid, config.attackers(), self._task.layout)
+        self._strategy = Defended(
+            config.defense,
+            fraction_train=config.participation,
+            min_train_nodes=config.sample_size,
+            min_available_nodes=config.clients,
+            probe_timeout=config.timeout,
+            device=self._task.device,
+        )
+        if config.defense.is_told_attackers:
+            self._strategy.revealed = config.attackers()
 
-    grid, strategy = _federation(hosts, config), _strategy(config, checkpoint)
-    display = Display()
-    display.heading(config)
-    folder.write_summary("running", tally.summary())
-    status, details = "failed", {}
-    try:
-        with display.progress(checkpoint.round, config.rounds) as show:
-            while checkpoint.round < config.rounds:
-                checkpoint, line = _play_round(grid, strategy, config, checkpoint)
-                folder.record_round(line, checkpoint)
-                tally.add(line)
-                show(line)
-        display.summary(tally, folder.path)
-        if tally.stalled:
-            raise NobodyAdmittedError(f"nobody was admitted in the last {tally.idle_streak} rounds")
-        status = "completed"
-    except KeyboardInterrupt:
-        status = "interrupted"
-        raise
-    except Exception as error:
-        details = {"error": str(error)}
-        raise
-    finally:
-        folder.write_model(checkpoint.model)
-        folder.write_summary(status, details | tally.summary())
+    def begin(self) -> Checkpoint:
+        # From the seed only because every client is simulated, and no attack's view holds it.
+        return Checkpoint(0, self._task.initial, derive_bytes(32, self._config.seed, "secret"), {})
 
+    def advance(self, last: Checkpoint) -> tuple[Checkpoint, dict[str, Any]]:
+        strategy, number = self._strategy, last.round + 1
+        strategy.secret, strategy.state = last.secret, last.state
+        messages = strategy.configure_train(
+            number, to_record(last.model), ConfigRecord(), self._grid
+        )
+        replies = self._grid.send_and_receive(messages, timeout=self._config.timeout)
+        arrays, _ = strategy.aggregate_train(number, replies)
+        model = from_record(arrays) if arrays else last.model
+        checkpoint = Checkpoint(number, model, last.secret, strategy.state)
+        accuracy, loss = map(float, self._task.evaluate(self.models(checkpoint)))
+        scores = {"accuracy": accuracy, "loss": loss if isfinite(loss) else None}
+        return checkpoint, scores | vars(strategy.verdicts)
 
-def _federation(hosts: Grid, config: Config) -> Grid:
-    grid = BlockGrid(hosts, config.clients, ConfigRecord(flatten(config.tables())))
-    if config.attack.omniscient:
-        return OmniscientGrid(grid, config.attackers(), config.task().layout)
-    return grid
-
-
-def _strategy(config: Config, checkpoint: Checkpoint) -> Defended:
-    defense = config.defense
-    if isinstance(defense, Oracle):
-        defense = defense.knowing(config.attackers())
-    strategy = Defended(
-        defense,
-        fraction_train=config.participation,
-        min_train_nodes=config.sample_size,
-        min_available_nodes=config.clients,
-        probe_timeout=config.timeout,
-        secret=checkpoint.secret,
-        device=config.task().device,
-    )
-    strategy.state = checkpoint.state
-    return strategy
-
-
-def _play_round(
-    grid: Grid, strategy: Defended, config: Config, last: Checkpoint
-) -> tuple[Checkpoint, dict[str, Any]]:
-    began, number = time.perf_counter(), last.round + 1
-    messages = strategy.configure_train(number, to_record(last.model), ConfigRecord(), grid)
-    replies = grid.send_and_receive(messages, timeout=config.timeout)
-    arrays, _ = strategy.aggregate_train(number, replies)
-    model = from_record(arrays) if arrays else last.model
-    task = config.task()
-    accuracy, loss = map(float, task.evaluate(task.vector(model)[None]))
-    line = {
-        "round": number,
-        "seconds": round(time.perf_counter() - began, 4),
-        "accuracy": accuracy,
-        "loss": loss if isfinite(loss) else None,
-        "admitted": strategy.verdicts.admitted,
-        "refused": strategy.verdicts.refused,
-        "notes": strategy.verdicts.notes,
-    }
-    return Checkpoint(number, model, last.secret, strategy.state), line
+    def models(self, checkpoint: Checkpoint) -> Tensor:
+        return self._task.vector(checkpoint.model)[None]

@@ -4,8 +4,8 @@ import logging
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -104,6 +104,8 @@ class Defended(FedAvg):
         self.state: State = {}
         self.verdicts = Verdicts([], {})
         """Those of the latest round."""
+        self.revealed: Collection[int] | None = None
+        """The attackers, which a simulation sets for an oracle."""
         self._round_timeout = 3600.0
         self._round: _Round | None = None
         self._evaluating: list[Message] = []
@@ -211,13 +213,17 @@ class Defended(FedAvg):
         reference = torch.from_numpy(now.layout.flatten(now.model)).to(self.device)
         examples = [reply.examples for reply in crop.replies.values()]
         inbox = Inbox.at_server(crop.updates.to(self.device), nodes, examples)
-        ask = partial(self._ask, now)
+        context = Context(
+            number, reference, now.layout, self.secret, partial(self._ask, now), self.state
+        )
+        hostile = [node in (self.revealed or ()) for node in nodes]
+        if self.revealed is not None and self.defense.is_told_attackers:
+            context = replace(context, revealed=inbox.heard.new_tensor([hostile]))
         try:
-            outcome = self.defense(
-                inbox, Context(number, reference, now.layout, self.secret, ask, self.state)
-            )
+            self.defense.check(len(nodes), sum(hostile))
         except ConditionError as error:
             return nobody(f"round skipped: {error}")
+        outcome = self.defense(inbox, context)
         self.state = outcome.state
 
         refused = dict(crop.dropped)

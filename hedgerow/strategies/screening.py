@@ -5,15 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from numpy.typing import NDArray
 
+from hedgerow.errors import quote
 from hedgerow.layout import Arrays, Layout, Slot
-from hedgerow.records import from_array
+from hedgerow.records import checked_array
 
 MAX_EXAMPLES = 10**12
-_MAX_QUOTE = 200
 
 
 class BadReplyError(Exception):
@@ -49,11 +48,6 @@ def screen(
     return valid, dropped
 
 
-def quote(text: object) -> str:
-    """Make a client's words safe to print: one short line, without control characters."""
-    return repr(str(text)[-_MAX_QUOTE:])
-
-
 def _content(message: Message, claims: list[Message]) -> RecordDict:
     # A sender's id can be forged, but only the node that was asked has seen its message's id.
     asked_id = message.metadata.message_id
@@ -83,22 +77,9 @@ def _model(content: RecordDict, layout: Layout, like: RecordDict) -> Arrays:
 
 def _array(record: ArrayRecord, slot: Slot) -> NDArray[Any]:
     try:
-        array = from_array(record[slot.name])
-    except (ValueError, TypeError) as error:
-        raise BadReplyError(f"array {slot.name!r} is unreadable: {error}") from error
-    if array.shape != slot.shape:
-        raise BadReplyError(f"array {slot.name!r} has shape {array.shape}, not {slot.shape}")
-    if array.dtype != slot.dtype:
-        # NumPy clients widen floats without meaning to.
-        if not (
-            array.dtype.kind == slot.dtype.kind == "f" and np.can_cast(slot.dtype, array.dtype)
-        ):
-            raise BadReplyError(f"array {slot.name!r} has type {array.dtype}, not {slot.dtype}")
-        with np.errstate(over="ignore"):
-            array = array.astype(slot.dtype)
-    if not np.isfinite(array).all():
-        raise BadReplyError(f"array {slot.name!r} is not finite")
-    return array
+        return checked_array(record[slot.name], slot)
+    except ValueError as error:
+        raise BadReplyError(f"array {slot.name!r} {error}") from error
 
 
 def _metrics(content: RecordDict, weight_key: str) -> tuple[float, MetricRecord]:

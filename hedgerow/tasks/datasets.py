@@ -1,4 +1,4 @@
-"""The data sets, each loaded whole into standardised tensors."""
+"""The data sets, each loaded whole into tensors."""
 
 import os
 from collections.abc import Callable
@@ -15,8 +15,11 @@ from torch import Tensor
 from hedgerow.errors import HedgerowError
 from hedgerow.seeds import numpy_generator
 from hedgerow.tasks import idx
+from hedgerow.text_tables import read_numbers
 
 _CLASSES = 10
+_SPAMBASE_URL = "https://archive.ics.uci.edu/ml/machine-learning-databases/spambase/spambase.data"
+_SPAMBASE_MD5 = "e7368d48fa690b0331a09b430d55fb6a"
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def _digits(path: Path | None) -> Dataset:
 
 
 def _idx_images(path: Path | None, *, torchvision_name: str, mean: float, std: float) -> Dataset:
-    root = path or _download(torchvision_name)
+    root = path or _download(torchvision_name, partial(_fetch_idx, torchvision_name))
     if not root.is_dir():
         raise HedgerowError(f"data.path {root} is not a folder")
     nested = (root / torchvision_name / "raw", root / "raw")
@@ -72,16 +75,49 @@ def _idx_images(path: Path | None, *, torchvision_name: str, mean: float, std: f
     return Dataset(train, test, _CLASSES)
 
 
-def _download(torchvision_name: str) -> Path:
+def _fetch_idx(torchvision_name: str, cache: Path) -> None:
     import torchvision
 
+    getattr(torchvision.datasets, torchvision_name)(cache, download=True)
+
+
+def _spambase(path: Path | None) -> Dataset:
+    source = path or _download("Spambase", _fetch_spambase)
+    file = source / "spambase.data" if source.is_dir() else source
+    rows = []
+    for line, row in read_numbers(file, 58, "57 features and a label"):
+        if min(row) < 0 or row[-1] not in (0, 1):
+            raise HedgerowError(
+                f"{file}, line {line}: a feature is negative, or the label not 0 or 1"
+            )
+        rows.append(row)
+    if len(rows) < 3:
+        raise HedgerowError(f"{file} has too few rows to split into training and test sets")
+    table = torch.tensor(rows, dtype=torch.float64)[
+        numpy_generator("spambase").permutation(len(rows))
+    ]
+    # The features are counts and frequencies with long tails.
+    train, test = (
+        Examples(part[:, :-1].log1p().float(), part[:, -1].long())
+        for part in table.tensor_split([len(rows) * 2 // 3])
+    )
+    return Dataset(train, test, classes=2)
+
+
+def _fetch_spambase(cache: Path) -> None:
+    from torchvision.datasets.utils import download_url
+
+    download_url(_SPAMBASE_URL, cache, md5=_SPAMBASE_MD5)
+
+
+def _download(title: str, fetch: Callable[[Path], None]) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hedgerow"
     try:
-        getattr(torchvision.datasets, torchvision_name)(cache, download=True)
+        fetch(cache)
     except (OSError, RuntimeError) as error:
+        cause = str(error).strip().rpartition("\n")[2]
         raise HedgerowError(
-            f"cannot download {torchvision_name} into {cache}: set data.path to a folder of its "
-            f"idx files ({str(error).strip().splitlines()[-1]})"
+            f"cannot download {title} into {cache}: set data.path to a copy of it ({cause})"
         ) from error
     return cache
 
@@ -90,4 +126,5 @@ DATASETS: dict[str, Callable[[Path | None], Dataset]] = {
     "digits": _digits,
     "mnist": partial(_idx_images, torchvision_name="MNIST", mean=33.32, std=78.57),
     "fashion-mnist": partial(_idx_images, torchvision_name="FashionMNIST", mean=72.94, std=90.02),
+    "spambase": _spambase,
 }

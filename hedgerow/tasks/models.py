@@ -5,6 +5,8 @@ from math import prod
 
 from torch import nn
 
+from hedgerow.errors import HedgerowError
+
 Shape = tuple[int, ...]
 
 
@@ -15,6 +17,13 @@ def _linear(shape: Shape, classes: int) -> nn.Module:
     return nn.Sequential(nn.Flatten(), layer)
 
 
+def _logistic(shape: Shape, classes: int) -> nn.Module:
+    """One logit against a fixed zero, whose cross-entropy is the logistic loss."""
+    if classes != 2:
+        raise HedgerowError(f"the logistic model needs 2 classes, not {classes}: use linear")
+    return nn.Sequential(*_linear(shape, 1).children(), nn.ZeroPad1d((1, 0)))
+
+
 def _mlp(shape: Shape, classes: int) -> nn.Module:
     return nn.Sequential(
         nn.Flatten(), nn.Linear(prod(shape), 64), nn.ReLU(), nn.Linear(64, classes)
@@ -23,6 +32,8 @@ def _mlp(shape: Shape, classes: int) -> nn.Module:
 
 def _cnn(shape: Shape, classes: int) -> nn.Module:
     """LeNet-5, padded where the image is too small for its two 5 x 5 convolutions."""
+    if len(shape) != 3 or min(shape[1:]) < 4:
+        raise HedgerowError("the cnn model needs images of at least 4 x 4 pixels")
     channels, *sides = shape
     padding = 2 if min(sides) < 16 else 0
     lost = 4 - 2 * padding
@@ -40,6 +51,7 @@ def _cnn(shape: Shape, classes: int) -> nn.Module:
 
 MODELS: dict[str, Callable[[Shape, int], nn.Module]] = {
     "linear": _linear,
+    "logistic": _logistic,
     "mlp": _mlp,
     "cnn": _cnn,
 }

@@ -43,6 +43,12 @@ class TrainSettings(SgdSettings):
     epochs: PositiveInt = 2
 
 
+class StepSettings(SgdSettings):
+    """In gossip a round is a few steps, not whole epochs."""
+
+    steps: PositiveInt = 1
+
+
 class Sgd:
     """Plain or distributionally robust SGD. `labels` replace those of the whole training set."""
 

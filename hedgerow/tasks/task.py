@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from hedgerow.errors import HedgerowError, unknown
 from hedgerow.layout import Arrays, Layout
 from hedgerow.seeds import derive_seed, numpy_generator
-from hedgerow.settings import Settings
+from hedgerow.settings import Settings, UserPath
 from hedgerow.tasks import partitions
 from hedgerow.tasks.datasets import DATASETS, Dataset, Examples
 from hedgerow.tasks.models import MODELS
@@ -24,7 +24,7 @@ _EVALUATION_MODELS, _EVALUATION_BATCH = 16, 500
 
 class DataSettings(Settings):
     name: str = "digits"
-    path: str | None = None
+    path: UserPath | None = None
     partition: Literal["iid", "dirichlet", "classes"] = "dirichlet"
     beta: PositiveFloat = 0.5
     classes_per_client: PositiveInt = 4
@@ -35,11 +35,6 @@ class DataSettings(Settings):
         if name not in DATASETS:
             raise unknown("data.name", name, DATASETS)
         return name
-
-    @field_validator("path")
-    @classmethod
-    def _absolute(cls, path: str | None) -> str | None:
-        return path and str(Path(path).expanduser().absolute())
 
 
 class ModelSettings(Settings):
@@ -90,9 +85,15 @@ class Task:
             parameters = {name: view.contiguous() for name, view in self.parameters(group).items()}
             batches = self.test.inputs.split(_EVALUATION_BATCH)
             logits = torch.cat([forward(parameters, batch[None]) for batch in batches], dim=1)
-            accuracies.append((logits.argmax(dim=2) == labels).double().mean(dim=1))
-            losses.append(example_losses(logits, labels.expand(len(group), -1)).mean(dim=1))
+            answers = labels.expand(len(group), -1)
+            accuracies.append(is_correct(logits, answers).double().mean(dim=1))
+            losses.append(example_losses(logits, answers).mean(dim=1))
         return torch.cat(accuracies), torch.cat(losses)
+
+
+def is_correct(logits: Tensor, labels: Tensor) -> Tensor:
+    """Whether the first of the largest logits is the label's."""
+    return logits.mT.max(dim=-2).indices == labels
 
 
 def example_losses(logits: Tensor, labels: Tensor) -> Tensor:

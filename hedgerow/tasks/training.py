@@ -46,7 +46,7 @@ def train(task: Task, jobs: list[Job], optimizer: Callable[[], Sgd], rate: float
     trained = torch.empty(len(jobs), task.layout.size, device=task.device)
     # Longest first: the clients still training are then always the first rows of a cohort.
     order = sorted(range(len(jobs)), key=lambda job: -len(jobs[job].batches))
-    width = _cohort_width(task, batch_size=jobs[0].batches.shape[1])
+    width = cohort_width(task, batch_size=jobs[0].batches.shape[1])
     cohorts = [order[first : first + width] for first in range(0, len(jobs), width)]
 
     def run(cohort: list[int]) -> None:
@@ -64,7 +64,7 @@ def _workers() -> ThreadPoolExecutor:
     )
 
 
-def _cohort_width(task: Task, batch_size: int) -> int:
+def cohort_width(task: Task, batch_size: int) -> int:
     convolves = any(isinstance(layer, nn.Conv2d) for layer in task.module.modules())
     if convolves and task.device.type == "cpu":
         return 1  # stacked convolutions run at half the speed of single ones there

@@ -30,6 +30,7 @@ class SpecShield(Defense):
     """Admits the clients that FGSM probes prove to be training. Needs no honest majority."""
 
     name = "specshield"
+    modes = ("central",)
     bar: PositiveFloat = 4.0
     """The evidence, in standard deviations, that proves a client."""
     company: float = Field(1.0, ge=0, le=1)

@@ -1,0 +1,24 @@
+from math import exp
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch.linalg import vector_norm
+
+from hedgerow.defenses.base import Context, Local, Outcome
+from hedgerow.defenses.inbox import Inbox
+from hedgerow.defenses.peer import PeerDefense, blend_with_own, distances_from_own, neighbours
+
+
+class Balance(PeerDefense):
+    """Accepts neighbours within a shrinking share of the node's norm (Fang et al., 2024)."""
+
+    name = "balance"
+    gamma: PositiveFloat = 0.3
+    kappa: NonNegativeFloat = 1.0
+    own_share: float = Field(0.5, ge=0, lt=1)
+
+    def mix(self, inbox: Inbox, context: Context, local: Local) -> Outcome:
+        models = inbox.gather()
+        share = self.gamma * exp(-self.kappa * context.round / local.rounds)
+        near = distances_from_own(models) <= share * vector_norm(models[:, :1], dim=2)
+        mixed = blend_with_own(inbox, near & neighbours(inbox), self.own_share)
+        return Outcome(mixed, {"far from the node's own model": ~near})

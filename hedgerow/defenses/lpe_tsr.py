@@ -1,0 +1,92 @@
+"""LPE-TSR with guards, since local accuracy is blind to scale and to the classes a node lacks."""
+
+from math import sqrt
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.linalg import vector_norm
+from torch.nn.functional import normalize
+
+from hedgerow.defenses.base import Context, Local, Outcome
+from hedgerow.defenses.inbox import Inbox
+from hedgerow.defenses.lpe_tsr_paper import LocalEvaluation
+from hedgerow.defenses.peer import lower_median, neighbours, pull_towards
+
+# In medians of the distance to a neighbour, and in the node's own steps, which nobody else sets.
+# They are wide because an honest neighbour that is once cut off drifts away for good.
+_FAR_MEDIANS, _FAR_STEPS = 3.0, 30.0
+_CLIP_MEDIANS, _CLIP_STEPS = 2.0, (10.0, 20.0)
+# As a share of the model's norm. A node that fits its own data barely steps, yet must follow.
+_SMALLEST_STEP = 0.003
+# Limits on the moving means of `_leanings`.
+_RESCALING, _ECHO = 0.05, 0.25
+_SCORE_MARGIN = 0.5
+# How much of a moving mean each round replaces.
+_STEP_RATE, _LEANING_RATE = 0.1, 0.05
+
+
+class LpeTsr(LocalEvaluation):
+    """Weighs neighbours by local accuracy, and refuses those that pull far or steadily."""
+
+    name = "lpe-tsr"
+    samples: PositiveInt = 32
+    temperature: PositiveFloat = 1.0
+
+    def mix(self, inbox: Inbox, context: Context, local: Local) -> Outcome:
+        models, state = inbox.gather(), context.state
+        scores = local.score(models, "accuracy", self.samples, self.sample_fraction)
+        own = models[:, 0].clone()
+        pulls = models.sub_(own[:, None])
+        distances, size = vector_norm(pulls, dim=2), vector_norm(own, dim=1, keepdim=True)
+
+        own_step = own - context.reference
+        length = vector_norm(own_step, dim=1, keepdim=True).maximum(_SMALLEST_STEP * size)
+        step = state.get("step", length).lerp(length, _STEP_RATE)
+        median = lower_median(distances, neighbours(inbox))
+        far = (distances > (_FAR_MEDIANS * median).maximum(_FAR_STEPS * step)) | distances.isinf()
+        radius = (_CLIP_MEDIANS * median).clamp(_CLIP_STEPS[0] * step, _CLIP_STEPS[1] * step)
+
+        latest = _leanings(pulls, distances, own, own_step, inbox.heard & ~far)
+        leaning = state.get("leaning", torch.zeros_like(latest)).lerp(latest, _LEANING_RATE)
+        # Honest pulls lie along an axis by chance in few dimensions, and change a model's norm
+        # where models are still far apart.
+        chance, apart = 2 / sqrt(own.shape[1]), (distances / size).nan_to_num(1.0).clamp(max=1)
+        rescales = leaning[:, 0].abs() > _RESCALING + chance + apart / 2
+        echoes = leaning[:, 1] > _ECHO + chance
+
+        plausible = inbox.heard & ~(far | rescales | echoes)
+        poor = scores < lower_median(scores, plausible) - _SCORE_MARGIN
+        kept = plausible & ~poor
+        kept[:, 0] = True
+        weights = inbox.weights * self.softmax(scores, kept)
+        shrink = (radius / distances).nan_to_num(1.0).clamp(max=1)
+        return Outcome(
+            pull_towards(inbox, shrink * weights / weights.sum(dim=1, keepdim=True)),
+            refused={
+                "far from the node's own model": far,
+                "steadily shrinks or swells the node's model": rescales,
+                "steadily pushes the node away from the others": echoes,
+                "scores poorly on the node's data": poor,
+            },
+            state={"step": step, "leaning": leaning},
+        )
+
+
+def _leanings(
+    pulls: Tensor, distances: Tensor, own: Tensor, own_step: Tensor, near: Tensor
+) -> Tensor:
+    """Receivers x 2 x places: how much of a pull changes the norm, and echoes the own step.
+
+    A steady pull in any fixed direction turns the model that way, and so comes to swell it.
+    Honest neighbours did not take the node's latest step, so their pulls oppose that step.
+    """
+    radial, echo = (torch.stack([own, normalize(own_step, dim=1)], dim=1) @ pulls.mT).unbind(1)
+    norms = (
+        (own.square().sum(dim=1, keepdim=True) + 2 * radial + distances.square())
+        .sqrt()
+        .nan_to_num(0.0)
+    )
+    # Against the median, so that a node which is itself the odd one blames nobody.
+    along = torch.stack([norms - lower_median(norms, near), echo], dim=1)
+    return (along / distances[:, None]).nan_to_num(0.0, 0.0, 0.0).clamp(-1, 1)

@@ -1,0 +1,1 @@
+"""Serverless training: the DSGD round, for many nodes at once, and the links between hosts."""

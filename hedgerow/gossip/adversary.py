@@ -1,0 +1,62 @@
+"""The attackers of a gossip run. They hold no data, and craft a model for each receiver."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hedgerow.attacks import Attack, EdgeView
+from hedgerow.defenses import Inbox
+from hedgerow.gossip.mail import NOTHING, Mail
+from hedgerow.gossip.network import Group, Network
+from hedgerow.seeds import torch_generator
+from hedgerow.tasks.task import Task
+
+
+class Adversary:
+    def __init__(self, attack: Attack, network: Network, task: Task, seed: int) -> None:
+        self._attack, self._network, self._task, self._seed = attack, network, task, seed
+        victims = np.intersect1d(network.edges.receivers[network.hostile], network.honest)
+        self._groups = network.groups(victims.tolist(), task.layout.size, task.device)
+        labels = task.train.labels.cpu().numpy()
+        held = [np.bincount(labels[shard], minlength=task.classes) > 0 for shard in task.shards]
+        self._held = torch.from_numpy(np.array(held)).to(task.device)
+
+    def forge(self, number: int, honest: Mail) -> Mail:
+        """Return what the attackers send, having seen what the honest nodes send."""
+        generator = torch_generator(self._seed, number, "attack")
+        rows, forged, count = torch.full_like(honest.rows, NOTHING), [honest.models[:0]], 0
+        for group in self._groups if len(honest.models) else []:
+            sources = honest.rows[group.edges]
+            heard = group.real & ~group.hostile & (sources != NOTHING)
+            view = EdgeView(
+                Inbox(
+                    honest.models,
+                    range(len(honest.models)),
+                    sources.clamp(min=0),
+                    heard,
+                    group.weights,
+                ),
+                hostile=group.hostile,
+                own_class_biases=partial(self._own_class_biases, group),
+                generator=generator,
+            )
+            models = self._attack.per_receiver(view)
+            if len(models) == len(group.nodes):
+                own_rows = group.hostile.nonzero()[:, 0]
+            else:
+                own_rows = torch.arange(len(models), device=rows.device)
+            rows[group.edges[group.hostile]] = count + own_rows
+            forged.append(models)
+            count += len(models)
+        return Mail(torch.cat(forged), rows)
+
+    def _own_class_biases(self, group: Group) -> Tensor:
+        """For each receiver, the change of weights that adds one to the logits of its classes."""
+        held = self._held[np.searchsorted(self._network.honest, group.nodes)].float()
+        change = held.new_zeros(len(held), self._task.layout.size)
+        *_, last_bias = self._task.parameters(change).values()
+        # A logistic model has one logit: the second class's, less the first's.
+        last_bias.copy_(held if last_bias.shape == held.shape else held.diff(dim=1))
+        return change

@@ -1,0 +1,185 @@
+"""A host's honest nodes. Each has its own model and data, and aggregates for itself."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hedgerow.defenses import Context, Defense, Inbox
+from hedgerow.defenses.base import Local, Measure
+from hedgerow.errors import ConditionError
+from hedgerow.gossip.mail import MISSING, NOTHING, Mail
+from hedgerow.gossip.network import Group, Network
+from hedgerow.gossip.sampler import Sampler
+from hedgerow.seeds import derive_bytes
+from hedgerow.tasks.dro import DroSettings
+from hedgerow.tasks.sgd import Sgd, StepSettings
+from hedgerow.tasks.stack import stacked
+from hedgerow.tasks.task import Task, example_losses, is_correct
+from hedgerow.tasks.training import cohort_width
+from hedgerow.topologies.edges import Indices
+
+DIVERGED = "round skipped: the node's result is not finite"
+_WORST_LOSS = 1e30
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """What all nodes agree on."""
+
+    network: Network
+    task: Task
+    train: StepSettings
+    dro: DroSettings | None
+    defense: Defense
+    rounds: int
+    seed: int
+
+    def check(self) -> None:
+        """Raise if the rule's condition fails at some node."""
+        edges = self.network.edges
+        nearby = np.bincount(edges.receivers, self.network.hostile).astype(int)
+        for node in self.network.honest.tolist():
+            try:
+                self.defense.check(int(edges.places[node]), int(nearby[node]))
+            except ConditionError as error:
+                degree = edges.places[node] - 1
+                raise ConditionError(
+                    f"at node {node}, with {degree} neighbours: {error}"
+                ) from error
+
+
+@dataclass
+class Progress:
+    """All that a block of nodes remembers. Tensors have a row for each node."""
+
+    models: Tensor
+    previous: Tensor
+    """The models before their latest local step."""
+    stepped: int = 0
+    """The round of that step."""
+    memory: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+    """The defence's state for each group."""
+
+
+class Nodes:
+    def __init__(self, protocol: Protocol, nodes: Indices) -> None:
+        self._protocol, task, network = protocol, protocol.task, protocol.network
+        self.nodes = nodes
+        self.groups = network.groups(nodes.tolist(), task.layout.size, task.device)
+        self._shards = np.searchsorted(network.honest, nodes)
+        self._members = [np.searchsorted(nodes, group.nodes) for group in self.groups]
+        self._sampler = Sampler(task, protocol.seed)
+        self._sgd = Sgd(task, protocol.train, protocol.dro)
+        self._forward = stacked(task.module, depth=2)
+        self._secret = derive_bytes(32, protocol.seed, "secret")
+        row_of = np.full(len(network.edges.places), NOTHING)
+        row_of[nodes] = np.arange(len(nodes))
+        self._rows = torch.from_numpy(row_of[network.edges.senders]).to(task.device)
+
+        start = task.vector(task.initial).repeat(len(nodes), 1)
+        self.progress = Progress(start, start)
+        self.refusals: dict[str, Tensor] = defaultdict(lambda: torch.zeros_like(self._rows))
+        """For each reason, how often each edge was left out."""
+
+    def outgoing(self) -> Mail:
+        return Mail(self.progress.models, self._rows)
+
+    def step(self, number: int) -> None:
+        """Train locally (Eq. 7)."""
+        protocol, before = self._protocol, self.progress.models
+        models, rate = before.clone(), protocol.train.rate(number, protocol.rounds)
+        width = cohort_width(protocol.task, protocol.train.batch_size)
+        for step in range(protocol.train.steps):
+            key = (number, step, "batch")
+            rows, shares = self._sampler.draw(self._shards, protocol.train.batch_size, key)
+            for cohort in zip(
+                models.split(width), rows.split(width), shares.split(width), strict=True
+            ):
+                self._sgd.step(protocol.task.parameters(cohort[0]), *cohort[1:], rate)
+        if not models.sum().isfinite():
+            models = models.where(models.isfinite().all(dim=1, keepdim=True), before)
+        self.progress = replace(self.progress, models=models, previous=before, stepped=number)
+
+    def mix(self, number: int, incoming: Mail) -> None:
+        """Let each node aggregate its own model with those that reached it (Eq. 6)."""
+        mail = self.outgoing().over(incoming.screened())
+        mixed = torch.empty_like(self.progress.models)
+        for index, members in enumerate(self._members):
+            mixed[members] = self._mix_group(index, number, mail)
+        self.progress.models = mixed
+
+    def _mix_group(self, index: int, number: int, mail: Mail) -> Tensor:
+        protocol, group, members = self._protocol, self.groups[index], self._members[index]
+        sources = mail.rows[group.edges]
+        heard = group.real & (sources != NOTHING)
+        inbox = Inbox(
+            mail.models, range(len(mail.models)), sources.clamp(min=0), heard, group.weights
+        )
+        local = Local(protocol.rounds, partial(self._score, self._shards[members], number))
+        context = Context(
+            number,
+            self.progress.previous[members],
+            protocol.task.layout,
+            self._secret,
+            state=self.progress.memory.get(index, {}),
+            local=local,
+            revealed=group.hostile if protocol.defense.is_told_attackers else None,
+        )
+        outcome = protocol.defense(inbox, context)
+        self.progress.memory[index] = dict(outcome.state)
+
+        # Each place is counted under the first reason that holds for it.
+        reasons, aggregate = {}, outcome.aggregate
+        if not torch.equal(heard, group.real):
+            reasons = {
+                reason: edges[group.edges] & ~heard for reason, edges in mail.dropped.items()
+            }
+            reasons[MISSING] = ~heard
+            skipped = self._broken_conditions(group, heard)
+        else:
+            skipped = {}
+        if not aggregate.sum().isfinite():
+            skipped[DIVERGED] = ~aggregate.isfinite().all(dim=1, keepdim=True)
+        for receivers in skipped.values():
+            aggregate = aggregate.where(~receivers, self.progress.models[members])
+        uncounted = group.real
+        for reason, places in {**reasons, **skipped, **outcome.refused}.items():
+            counted = uncounted & places
+            self.refusals[reason].index_add_(0, group.edges.flatten(), counted.flatten().long())
+            uncounted = uncounted & ~counted
+        return aggregate
+
+    def _broken_conditions(self, group: Group, heard: Tensor) -> dict[str, Tensor]:
+        """Find the receivers that have lost so many neighbours that the rule is undefined."""
+        broken: dict[str, Tensor] = defaultdict(lambda: torch.zeros_like(heard[:, :1]))
+        counts = torch.stack([heard.sum(dim=1), (group.hostile & heard).sum(dim=1)], dim=1)
+        for row, (places, nearby) in enumerate(counts.tolist()):
+            try:
+                self._protocol.defense.check(places, nearby)
+            except ConditionError as error:
+                broken[f"round skipped: {error}"][row] = True
+        return dict(broken)
+
+    def _score(
+        self,
+        shards: Indices,
+        number: int,
+        models: Tensor,
+        measure: Measure,
+        samples: int,
+        fraction: float,
+    ) -> Tensor:
+        task = self._protocol.task
+        rows, shares = self._sampler.draw(shards, samples, (number, "verification"), fraction)
+        logits = self._forward(task.parameters(models), task.inputs_at(rows)[:, None])
+        labels = task.train.labels[rows][:, None].expand(-1, models.shape[1], -1)
+        if measure == "loss":
+            losses = example_losses(logits, labels).nan_to_num(_WORST_LOSS).clamp(max=_WORST_LOSS)
+            return -(losses * shares[:, None]).sum(dim=2)
+        # Counted in whole examples, so that equal accuracies are exactly equal.
+        drawn = shares[:, None] > 0
+        return (is_correct(logits, labels) & drawn).sum(dim=2) / drawn.sum(dim=2)

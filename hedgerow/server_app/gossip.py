@@ -1,0 +1,182 @@
+"""Drives a gossip run. It starts the hosts, relays between them and scores; it never aggregates."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from torch import Tensor
+
+from hedgerow.client_app import blocks
+from hedgerow.errors import HedgerowError, quote
+from hedgerow.experiments.config import GossipConfig
+from hedgerow.experiments.run_folder import Checkpoint
+from hedgerow.gossip import wire
+from hedgerow.layout import Arrays, Slot
+from hedgerow.records import checked_array, from_record, to_record
+from hedgerow.server_app.hosts import Hosts
+from hedgerow.topologies.edges import Indices
+
+_HOST_FAILED = "the receiver's host failed"
+
+
+@dataclass(frozen=True)
+class _Answer:
+    progress: Arrays
+    refusals: Arrays
+    mail: dict[str, Array]
+
+
+class GossipDriver:
+    """Hosts keep nothing between messages: each block's progress travels with its request."""
+
+    def __init__(self, hosts: Hosts, config: GossipConfig) -> None:
+        self._hosts, self._config, self._task = hosts, config, config.task()
+        self._network, self._blocks = config.protocol().network, config.blocks()
+        self._inbound = [self._network.into(block) for block in self._blocks]
+        self._wanted = [set(wire.edge_names(self._network, edges)) for edges in self._inbound]
+        self._progress: list[Arrays] = []
+        self._refusals: dict[str, Indices] = {}
+        self._failures: dict[int, str] = {}
+
+    def begin(self) -> Checkpoint:
+        return self._checkpoint(0, [{} for _ in self._blocks])
+
+    def advance(self, last: Checkpoint) -> tuple[Checkpoint, dict[str, Any]]:
+        first = last.round + 1
+        end = min(last.round + self._config.span, self._config.rounds)
+        self._progress = [
+            {k: v.numpy() for k, v in last.state[i].items()} for i in range(len(self._blocks))
+        ]
+        self._refusals = defaultdict(lambda: np.zeros_like(self._network.edges.senders))
+        self._failures = {}
+        if len(self._blocks) == 1:
+            self._run(first, end, None)
+        else:
+            mail = self._run(first, first, None)
+            for number in range(first, end + 1):
+                mail = self._run(number, min(number + 1, end), mail | self._forge(number, mail))
+        checkpoint = self._checkpoint(end, self._progress)
+        return checkpoint, self._scores(self.models(checkpoint)) | self._verdicts(end - last.round)
+
+    def models(self, checkpoint: Checkpoint) -> Tensor:
+        stacks = [checkpoint.model[slot.name] for slot in self._task.layout.spans]
+        flat = np.hstack([stack.reshape(len(stack), -1) for stack in stacks])
+        return torch.from_numpy(flat).to(self._task.device)
+
+    def _run(self, first: int, last: int, mail: dict[str, Array] | None) -> dict[str, Array]:
+        """Have every block play on, and return the models that its nodes send next."""
+        requests = []
+        for index, progress in enumerate(self._progress):
+            turn = ConfigRecord({"block": index, "first": first, "last": last})
+            requests.append(RecordDict({blocks.TURN: turn, blocks.PROGRESS: to_record(progress)}))
+            if mail is not None:
+                wanted = {name: mail[name] for name in sorted(self._wanted[index] & mail.keys())}
+                requests[-1][blocks.MAIL] = ArrayRecord(wanted)
+        sent: dict[str, Array] = {}
+        failed = 0
+        for index, reply in enumerate(
+            self._hosts.ask("train.gossip", requests, self._config.timeout)
+        ):
+            try:
+                answer = self._read(reply, self._blocks[index])
+            except ValueError as error:
+                failed += 1
+                self._failures[index] = str(error)
+                self._refusals[_HOST_FAILED][self._inbound[index]] += mail is not None
+                continue
+            self._progress[index] = answer.progress
+            sent |= answer.mail
+            for reason, counts in answer.refusals.items():
+                self._refusals[reason][self._inbound[index]] += counts[self._inbound[index]].clip(
+                    0, last - first + 1
+                )
+        if failed == len(requests):
+            raise HedgerowError(f"no host could play round {first}: {self._failures[0]}")
+        return sent
+
+    def _forge(self, number: int, honest: dict[str, Array]) -> dict[str, Array]:
+        """Show the attackers' host what the honest nodes send, and return what it sends."""
+        if not self._config.attackers():
+            return {}
+        request = RecordDict(
+            {blocks.TURN: ConfigRecord({"first": number}), blocks.MAIL: ArrayRecord(honest)}
+        )
+        [reply] = self._hosts.ask("train.forge", [request], self._config.timeout)
+        try:
+            return {name: a for name, a in _record(reply, blocks.MAIL).items() if ">" in name}
+        except ValueError as error:
+            self._failures[len(self._blocks)] = str(error)
+            return {}
+
+    def _read(self, reply: Message | None, nodes: Indices) -> _Answer:
+        layout = self._task.layout
+        progress = _record(reply, blocks.PROGRESS)
+        if wire.MODELS not in progress:
+            raise ValueError("its reply holds no models")
+        counts = Slot("refusals", self._network.edges.senders.shape, np.dtype(np.int64))
+        try:
+            models = checked_array(
+                progress[wire.MODELS], Slot("", (len(nodes), layout.size), layout.dtype)
+            )
+            refusals = {
+                reason if reason.isprintable() else quote(reason): checked_array(array, counts)
+                for reason, array in _record(reply, blocks.REFUSALS).items()
+            }
+        except ValueError as error:
+            raise ValueError(f"an array in its reply {error}") from error
+        # A host speaks only for its own nodes. Their receivers screen what it says.
+        mail = _record(reply, blocks.MAIL)
+        own = {name: mail[name] for name in map(str, nodes) if name in mail}
+        return _Answer({**from_record(progress), wire.MODELS: models}, refusals, own)
+
+    def _checkpoint(self, number: int, progress: list[Arrays]) -> Checkpoint:
+        start = self._task.layout.flatten(self._task.initial)
+        stacks = [
+            block[wire.MODELS] if block else np.tile(start, (len(nodes), 1))
+            for block, nodes in zip(progress, self._blocks, strict=True)
+        ]
+        named = self._task.parameters(torch.from_numpy(np.concatenate(stacks)))
+        model = {name: stack.contiguous().numpy() for name, stack in named.items()}
+        state = {
+            i: {k: torch.tensor(v) for k, v in block.items()} for i, block in enumerate(progress)
+        }
+        return Checkpoint(number, {**model, "nodes": self._network.honest}, b"", state)
+
+    def _scores(self, models: Tensor) -> dict[str, Any]:
+        accuracies, _ = self._task.evaluate(models)
+        return {
+            "accuracy": float(accuracies.mean()),
+            "worst_accuracy": float(accuracies.min()),
+            "disagreement": float(models.double().var(dim=0, correction=0).sum().sqrt()),
+        }
+
+    def _verdicts(self, rounds: int) -> dict[str, Any]:
+        """Count, for each sender, the models that honest neighbours expected and left out."""
+        edges = self._network.edges
+        judged = np.isin(edges.receivers, self._network.honest) & (edges.senders != edges.receivers)
+
+        def by_sender(counts: Indices) -> dict[int, int]:
+            totals = np.bincount(edges.senders[judged], counts[judged])
+            return {int(sender): int(totals[sender]) for sender in np.flatnonzero(totals)}
+
+        refused: dict[int, dict[str, int]] = defaultdict(dict)
+        for reason, counts in self._refusals.items():
+            for sender, count in by_sender(counts).items():
+                refused[sender][reason] = count
+        offered = by_sender(np.full_like(edges.senders, rounds))
+        return {
+            "offered": offered,
+            "refused": dict(sorted(refused.items())),
+            "failed_hosts": self._failures,
+        }
+
+
+def _record(reply: Message | None, key: str) -> ArrayRecord:
+    if reply is None:
+        raise ValueError("no reply before the timeout")
+    if reply.has_error():
+        raise ValueError(f"failed with {quote(reply.error.reason)}")
+    return reply.content.array_records.get(key, ArrayRecord())

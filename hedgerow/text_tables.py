@@ -1,0 +1,52 @@
+"""Reads a table of numbers as people and spreadsheets really save it."""
+
+from collections.abc import Iterator
+from math import isfinite
+from pathlib import Path
+
+from hedgerow.errors import HedgerowError
+
+MAX_BYTES = 2**26
+
+
+def read_numbers(path: Path, columns: int, meaning: str) -> Iterator[tuple[int, list[float]]]:
+    """Yield each row with its line number. `meaning` says, for errors, what a row should hold.
+
+    Blank rows and `#` comments are skipped, and so are titles and headers above the first row.
+    """
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"the limit is {MAX_BYTES} bytes")
+        text = path.read_text("utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise HedgerowError(f"cannot read {path} as UTF-8 text: {error}") from error
+    begun = False
+    for number, line in enumerate(text.split("\n"), start=1):
+        cells = _cells(line.partition("#")[0])
+        values = list(map(_number, cells))
+        numbers = [value for value in values if value is not None]
+        # A row with one mistyped cell must not pass for a header.
+        if not cells or (not begun and values[0] is None and 2 * len(numbers) < len(cells)):
+            continue
+        if len(cells) != columns or len(numbers) != columns:
+            raise HedgerowError(f"{path}, line {number}: expected {meaning}, not {line[:60]!r}")
+        begun = True
+        yield number, numbers
+    if not begun:
+        raise HedgerowError(f"{path} has no rows of {meaning}")
+
+
+def _cells(line: str) -> list[str]:
+    separator = next((mark for mark in ";\t|," if mark in line.strip()), None)
+    cells = [cell.strip().strip("\"'").strip() for cell in line.split(separator)]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _number(cell: str) -> float | None:
+    try:
+        value = float(cell.replace(",", "."))  # where a comma did not separate, it is decimal
+    except ValueError:
+        return None
+    return value if isfinite(value) else None

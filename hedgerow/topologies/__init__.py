@@ -1,0 +1,1 @@
+"""Who talks to whom in gossip, and how much each neighbour counts."""

@@ -1,0 +1,28 @@
+"""The user's own graph."""
+
+from pathlib import Path
+
+import networkx as nx
+
+from hedgerow.errors import HedgerowError
+from hedgerow.text_tables import read_numbers
+
+MAX_EDGES = 2_000_000
+
+
+def read_edge_list(path: Path, nodes: int) -> nx.Graph:
+    """Read one undirected edge a line, between nodes numbered from 0."""
+    graph = nx.empty_graph(nodes)
+    for count, (line, ends) in enumerate(read_numbers(path, 2, "two node numbers")):
+        for end in ends:
+            if not (end.is_integer() and 0 <= end < nodes):
+                raise HedgerowError(
+                    f"{path}, line {line}: there is no node {end:g}; with clients = {nodes}, "
+                    f"they are numbered 0 to {nodes - 1}"
+                )
+        if ends[0] == ends[1]:
+            raise HedgerowError(f"{path}, line {line}: node {ends[0]:g} is joined to itself")
+        if count >= MAX_EDGES:
+            raise HedgerowError(f"{path}, line {line}: the limit is {MAX_EDGES} edges")
+        graph.add_edge(*map(int, ends))
+    return graph
