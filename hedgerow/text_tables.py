@@ -26,7 +26,8 @@ def read_numbers(path: Path, columns: int, meaning: str) -> Iterator[tuple[int, 
         values = list(map(_number, cells))
         numbers = [value for value in values if value is not None]
         # A row with one mistyped cell must not pass for a header.
-        if not cells or (not begun and values[0] is None and 2 * len(numbers) < len(cells)):
+        like_a_row = len(cells) == columns and 2 * len(numbers) >= columns
+        if not cells or not (begun or like_a_row or values[0] is not None):
             continue
         if len(cells) != columns or len(numbers) != columns:
             raise HedgerowError(f"{path}, line {number}: expected {meaning}, not {line[:60]!r}")

@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+import safetensors.numpy
 from hypothesis import settings
 
 os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
@@ -20,6 +21,13 @@ class Finished:
             json.loads(line) for line in (path / "rounds.jsonl").read_text().splitlines()
         ]
         self.model = (path / "model.safetensors").read_bytes()
+
+
+def assert_same_gossip(first, second):
+    assert [line["refused"] for line in first.rounds] == [line["refused"] for line in second.rounds]
+    models = [safetensors.numpy.load(finished.model) for finished in (first, second)]
+    for name, stack in models[0].items():
+        assert stack == pytest.approx(models[1][name], abs=1e-5)
 
 
 @pytest.fixture

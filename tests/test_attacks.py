@@ -31,7 +31,7 @@ def refused(rule, seen, crafted):
     )
 
 
-@pytest.mark.parametrize("name", ATTACKS)
+@pytest.mark.parametrize("name", [name for name in ATTACKS if "central" in ATTACKS[name].modes()])
 @pytest.mark.parametrize(("honest", "attackers"), [(40, 10), (25, 25), (5, 45), (1, 9), (1, 1)])
 @pytest.mark.parametrize("spread", [1.0, 0.0])
 def test_every_attack_is_defined_up_to_nine_in_ten(name, honest, attackers, spread):
@@ -60,6 +60,7 @@ def test_the_plain_attacks():
     seen = view(size=5000)
     mean = seen.honest.mean(0)
     assert torch.allclose(craft("ipm", seen, factor=3.0), -3 * mean)
+    assert torch.allclose(craft("scale", seen), 10 * seen.own)
     assert torch.allclose(craft("sign-flip", seen), -4 * seen.own)
     assert torch.allclose(craft("train-then-poison", seen), seen.own - 3 * mean)
     assert (seen.sent + craft("same-value", seen, value=7.0)).numpy() == pytest.approx(7)

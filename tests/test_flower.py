@@ -8,7 +8,7 @@ from flwr.app import Message, RecordDict
 
 from benchmarks.flower import flwr_run, private_flower
 from hedgerow import flower_private
-from tests.conftest import Finished
+from tests.conftest import Finished, assert_same_gossip
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +41,18 @@ def test_flwr_run_agrees_with_hedgerow_run(flwr, run, tmp_path):
     assert theirs["status"] == "completed"
     for key in ("accuracy", "tpr", "fpr"):
         assert theirs[key] == pytest.approx(ours[key], abs=0.01)
+
+
+def test_gossip_over_several_supernodes_equals_one_host(flwr, run, tmp_path):
+    keys = {
+        "mode": "gossip",
+        "rounds": 12,
+        "report-every": 6,
+        "attack.name": "dissensus",
+        "dro.steps": 2,
+    }
+    flwr(flwr_run({**keys, "hosts": 3, "out": str(tmp_path)}, supernodes=3))
+    assert_same_gossip(Finished(tmp_path), run(keys))
 
 
 def test_a_failed_flwr_run_is_plain_to_see(flwr):

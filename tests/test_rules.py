@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import trim_mean
 
-from hedgerow.defenses import DEFENSES, Inbox
+from hedgerow.defenses import DEFENSES, Context, Inbox
 from hedgerow.errors import ConditionError, HedgerowError
 from tests.federation import content, judge, refused_by
 
@@ -56,7 +56,7 @@ def test_many_receivers_each_get_what_a_server_would(name):
     sources = torch.stack([torch.randperm(12, generator=generator)[:9] for _ in range(4)])
     heard = torch.arange(9) >= torch.tensor([[0], [1], [2], [4]])
     inbox = Inbox(updates, range(12), sources, heard, torch.ones(4, 9))
-    together = DEFENSES[name]()(inbox, None).aggregate
+    together = DEFENSES[name]()(inbox, Context(1, None, None, b"")).aggregate
     for receiver in range(4):
         alone = aggregate(name, updates[sources[receiver][heard[receiver]]])
         assert together[receiver].numpy() == pytest.approx(alone, abs=1e-5)
@@ -71,12 +71,14 @@ def test_robust_rules_shrug_off_the_largest_floats(name):
 
 def test_krum_names_its_condition():
     with pytest.raises(ConditionError, match=r"n >= 2f \+ 3, but n = 6, f = 2"):
-        aggregate("krum", np.eye(6), assumed_fraction=0.4)
+        DEFENSES["krum"](assumed_fraction=0.4).check(6)
 
 
 def test_the_oracle_averages_the_honest_and_must_be_told():
     updates = np.array([[1.0], [100.0], [4.0]])
-    outcome = judge(DEFENSES["oracle"]().knowing({1}), updates, weights=[2, 5, 1])
+    outcome = judge(
+        DEFENSES["oracle"](), updates, [2, 5, 1], revealed=torch.tensor([[False, True, False]])
+    )
     assert (outcome.aggregate.item(), refused_by(outcome)) == (pytest.approx(2), {1})
     with pytest.raises(HedgerowError, match="must be told"):
         aggregate("oracle", updates)

@@ -20,6 +20,7 @@ from hedgerow.experiments.run_folder import RunFolder
 from hedgerow.records import to_record
 from hedgerow.server_app.grids.blocks import BlockGrid
 from hedgerow.server_app.grids.local import LocalGrid
+from hedgerow.server_app.hosts import Hosts
 from tests.conftest import Finished
 
 FORGERS = [
@@ -207,7 +208,7 @@ def test_a_host_cannot_answer_for_another_hosts_clients():
             return replies
 
     config = resolve({})
-    grid = BlockGrid(Forging(client_app.app, 2), 20, ConfigRecord(flatten(config.tables())))
+    grid = BlockGrid(Hosts(Forging(client_app.app, 2), ConfigRecord(flatten(config.tables()))), 20)
     request = {
         blocks.ARRAYS: to_record(config.task().initial),
         blocks.CONFIG: ConfigRecord({"server-round": 1}),

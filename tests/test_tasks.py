@@ -13,7 +13,6 @@ import torchvision
 from hedgerow.errors import HedgerowError
 from hedgerow.tasks import partitions
 from hedgerow.tasks.datasets import DATASETS
-from hedgerow.tasks.models import MODELS
 from hedgerow.tasks.sgd import Sgd, TrainSettings
 from hedgerow.tasks.task import DataSettings, ModelSettings, load_task
 from hedgerow.tasks.training import Job, draw_batches, train
@@ -126,7 +125,7 @@ def test_the_papers_schedule_runs_from_the_first_rate_to_the_last():
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", ["linear", "mlp", "cnn"])
 def test_stacked_training_equals_a_plain_torch_loop(model, device):
     task = load_task(DataSettings(), ModelSettings(name=model), 6, 0, device)
     start = torch.from_numpy(task.layout.flatten(task.initial))

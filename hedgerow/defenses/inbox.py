@@ -83,12 +83,28 @@ class Inbox:
 
     def gram(self) -> Tensor:
         """Receivers x places x places: inner products in float64, where no float32 overflows."""
+        if self._overlaps:
+            return self._per_receiver(Inbox.at_server(self.updates).gram()[0])
         receivers, places = self.heard.shape
         gram = self.updates.new_zeros(receivers, places, places, dtype=torch.float64)
         for block in self._column_blocks():
             wide = block.double()
             gram.baddbmm_(wide, wide.mT)
         return gram
+
+    def distances(self) -> Tensor:
+        """Receivers x places x places: squared distances."""
+        if self._overlaps:
+            return self._per_receiver(Inbox.at_server(self.updates).distances()[0])
+        return squared_distances(self.gram())
+
+    @property
+    def _overlaps(self) -> bool:
+        """Whether comparing all updates once is cheaper than comparing them for each receiver."""
+        return len(self.updates) ** 2 < self.sources.numel() * self.sources.shape[1]
+
+    def _per_receiver(self, pairs: Tensor) -> Tensor:
+        return pairs[self.sources[:, :, None], self.sources[:, None]]
 
     def _column_blocks(self) -> Iterator[Tensor]:
         width = max(1, _BLOCK_NUMBERS[self.updates.device.type] // self.sources.numel())

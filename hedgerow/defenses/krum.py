@@ -5,7 +5,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from hedgerow.defenses.base import AssumesAttackers, Context, Outcome
-from hedgerow.defenses.inbox import Inbox, ranks, sort_rows, squared_distances
+from hedgerow.defenses.inbox import Inbox, ranks, sort_rows
 from hedgerow.errors import ConditionError
 
 
@@ -20,7 +20,7 @@ class Krum(AssumesAttackers):
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         assumed = self.assumed_at(inbox, context)
-        order = krum_ranks(squared_distances(inbox.gram()), inbox.heard, assumed)
+        order = krum_ranks(inbox.distances(), inbox.heard, assumed)
         kept = order < self._kept(inbox.counts, assumed)[:, None]
         return Outcome(inbox.average(kept), {"farther from its neighbours than those kept": ~kept})
 
@@ -44,10 +44,10 @@ class MultiKrum(Krum):
 
 
 def krum_ranks(distances: Tensor, heard: Tensor, assumed: Tensor) -> Tensor:
-    """Rank each receiver's places by Krum's score, from 0 for the best. Ties go to the first."""
-    nearest = sort_rows(distances.masked_fill(~heard[:, None], torch.inf))
+    """Rank each receiver's places by Krum's score, from 0 for the best. Overwrites `distances`."""
+    nearest = sort_rows(distances.masked_fill_(~heard[:, None], torch.inf))
     # Each update is its own nearest, at distance zero, so one more is summed.
     summed = (
         torch.arange(heard.shape[1], device=heard.device) < (heard.sum(1) - assumed - 1)[:, None]
     )
-    return ranks(nearest.where(summed[:, None], 0.0).sum(dim=2), heard)
+    return ranks(nearest.masked_fill_(~summed[:, None], 0.0).sum(dim=2), heard)

@@ -48,7 +48,8 @@ class LpeTsr(LocalEvaluation):
         radius = (_CLIP_MEDIANS * median).clamp(_CLIP_STEPS[0] * step, _CLIP_STEPS[1] * step)
 
         latest = _leanings(pulls, distances, own, own_step, inbox.heard & ~far)
-        leaning = state.get("leaning", torch.zeros_like(latest)).lerp(latest, _LEANING_RATE)
+        rate = max(_LEANING_RATE, 1 / (context.round + 1))  # at first, a plain mean
+        leaning = state.get("leaning", torch.zeros_like(latest)).lerp(latest, rate)
         # Honest pulls lie along an axis by chance in few dimensions, and change a model's norm
         # where models are still far apart.
         chance, apart = 2 / sqrt(own.shape[1]), (distances / size).nan_to_num(1.0).clamp(max=1)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from hedgerow.defenses import Context, Defense, Inbox
 from hedgerow.defenses.base import Local, Measure
@@ -18,7 +19,7 @@ from hedgerow.seeds import derive_bytes
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.sgd import Sgd, StepSettings
 from hedgerow.tasks.stack import stacked
-from hedgerow.tasks.task import Task, example_losses, is_correct
+from hedgerow.tasks.task import Task, example_losses
 from hedgerow.tasks.training import cohort_width
 from hedgerow.topologies.edges import Indices
 
@@ -176,10 +177,15 @@ class Nodes:
         task = self._protocol.task
         rows, shares = self._sampler.draw(shards, samples, (number, "verification"), fraction)
         logits = self._forward(task.parameters(models), task.inputs_at(rows)[:, None])
-        labels = task.train.labels[rows][:, None].expand(-1, models.shape[1], -1)
+        labels = task.train.labels[rows][:, None]
         if measure == "loss":
-            losses = example_losses(logits, labels).nan_to_num(_WORST_LOSS).clamp(max=_WORST_LOSS)
+            losses = example_losses(logits, labels.expand(logits.shape[:-1]))
+            losses = losses.nan_to_num(_WORST_LOSS).clamp(max=_WORST_LOSS)
             return -(losses * shares[:, None]).sum(dim=2)
+        # An answer is right if no other logit reaches the label's. `argmax` is five times slower.
+        by_class = logits.mT
+        marks = one_hot(labels, task.classes).mT.contiguous().to(logits)
+        reaching = by_class.ge_((by_class * marks).sum(dim=2, keepdim=True)).sum(dim=2)
         # Counted in whole examples, so that equal accuracies are exactly equal.
-        drawn = shares[:, None] > 0
-        return (is_correct(logits, labels) & drawn).sum(dim=2) / drawn.sum(dim=2)
+        drawn = (shares[:, None] > 0).to(logits)
+        return (reaching.eq_(1) * drawn).sum(dim=2) / drawn.sum(dim=2)

@@ -3,11 +3,20 @@
 from collections.abc import Callable
 from math import prod
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from hedgerow.errors import HedgerowError
 
 Shape = tuple[int, ...]
+
+
+class AgainstZero(nn.Module):
+    """Turns one logit into two, with zero for the first class."""
+
+    def forward(self, logit: Tensor) -> Tensor:
+        # Stored class by class, where softmax over so few classes is fastest.
+        return torch.stack([torch.zeros_like(logit[:, 0]), logit[:, 0]]).T
 
 
 def _linear(shape: Shape, classes: int) -> nn.Module:
@@ -21,7 +30,7 @@ def _logistic(shape: Shape, classes: int) -> nn.Module:
     """One logit against a fixed zero, whose cross-entropy is the logistic loss."""
     if classes != 2:
         raise HedgerowError(f"the logistic model needs 2 classes, not {classes}: use linear")
-    return nn.Sequential(*_linear(shape, 1).children(), nn.ZeroPad1d((1, 0)))
+    return nn.Sequential(*_linear(shape, 1).children(), AgainstZero())
 
 
 def _mlp(shape: Shape, classes: int) -> nn.Module:

@@ -7,6 +7,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from hedgerow.settings import Settings
+from hedgerow.tasks.models import AgainstZero
 from hedgerow.tasks.stack import stacked
 from hedgerow.tasks.task import Task, example_losses
 
@@ -23,7 +24,7 @@ class ShiftSettings(Settings):
     def accuracies(self, task: Task, models: Tensor) -> dict[str, float]:
         """Return the models' mean accuracy under each shift. Each is shifted against itself."""
         layers = [layer for layer in task.module.modules() if not list(layer.children())]
-        affine = all(isinstance(layer, nn.Flatten | nn.Linear | nn.ZeroPad1d) for layer in layers)
+        affine = all(isinstance(layer, nn.Flatten | nn.Linear | AgainstZero) for layer in layers)
         forward = stacked(task.module)
         correct = dict.fromkeys(SHIFTS, 0)
         for model in models:
@@ -54,7 +55,7 @@ Logits = Callable[[Tensor], Tensor]
 
 def survive_exactly(logits: Logits, inputs: Tensor, labels: Tensor, shift: str, q: float) -> Tensor:
     """For an affine model: whether each margin exceeds the most that the shift can take from it."""
-    weights: Tensor = torch.autograd.functional.jacobian(lambda x: logits(x)[0], inputs[0])
+    weights: Tensor = torch.autograd.functional.jacobian(lambda x: logits(x[None])[0], inputs[0])
     gaps = weights[:, None] - weights
     loss = q * (gaps * _steepest(gaps, shift)).sum(dim=-1)
     return (logits(inputs) + loss[labels]).argmax(dim=1) == labels

@@ -86,14 +86,9 @@ class Task:
             batches = self.test.inputs.split(_EVALUATION_BATCH)
             logits = torch.cat([forward(parameters, batch[None]) for batch in batches], dim=1)
             answers = labels.expand(len(group), -1)
-            accuracies.append(is_correct(logits, answers).double().mean(dim=1))
+            accuracies.append((logits.argmax(dim=2) == answers).double().mean(dim=1))
             losses.append(example_losses(logits, answers).mean(dim=1))
         return torch.cat(accuracies), torch.cat(losses)
-
-
-def is_correct(logits: Tensor, labels: Tensor) -> Tensor:
-    """Whether the first of the largest logits is the label's."""
-    return logits.mT.max(dim=-2).indices == labels
 
 
 def example_losses(logits: Tensor, labels: Tensor) -> Tensor:
