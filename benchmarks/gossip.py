@@ -16,6 +16,7 @@ RULES: dict[str, Cell] = {
     "Krum": {"defense.name": "krum", "defense.assumed-count": "oracle"},
     "LPE-TSR": {"defense.name": "lpe-tsr-paper"},
 }
+WEAKER_DRO = {"dro.lambda": 15.0, "dro.lr": 0.01}
 ATTACK_FREE = {"defense.name": "oracle", "attack.name": "same-value"}
 
 # Zhang, Xu and Tian. Columns: ERM, then `RULES`.
@@ -89,16 +90,31 @@ def tables(study: Study) -> None:
             for row, published in TABLE_1.items()
         ),
     )
-    _table_2(study, {})
+    _table_2(study)
+    _weaker_dro(study)
 
 
-def weaker_dro(study: Study) -> None:
-    """Table II with a fifth of the printed perturbation: a diagnosis, and not a reproduction."""
-    _table_2(study, {"dro.lambda": 15.0, "dro.lr": 0.01})
+def _weaker_dro(study: Study) -> None:
+    """Table II without attackers, at a fifth of the printed perturbation. A diagnosis only."""
+    base = {**SPAM, "seed": 1, "attack.name": "none", "clients": 100, **WEAKER_DRO}
+    results = study.run({rule: [base | keys] for rule, keys in RULES.items()})
+    print_table(
+        ["λ = 15, no attack", *RULES],
+        (
+            [f"accuracy{shift}"]
+            + [
+                _beside(results[r], f"accuracy{shift}", p, 1.5)
+                for r, p in zip(
+                    RULES, TABLE_2[shift.removesuffix("_mild"), "none"][1:], strict=True
+                )
+            ]
+            for shift in ("", "_l1_mild", "_l2")
+        ),
+    )
 
 
-def _table_2(study: Study, dro: Cell) -> None:
-    rules = {"ERM": {"defense.name": "fedavg", "dro.steps": 0}} | {r: RULES[r] | dro for r in RULES}
+def _table_2(study: Study) -> None:
+    rules = {"ERM": {"defense.name": "fedavg", "dro.steps": 0}, **RULES}
     results = study.run(
         {
             (attack, rule): [
@@ -174,7 +190,7 @@ def default(study: Study) -> None:
 def variations(study: Study) -> None:
     """Other models, graphs and attacks, on short schedules."""
     few = _attacks("none", "sign-flip", "scale 0.9", "dissensus")
-    short = {**FASHION, "rounds": 1500}
+    short = {**FASHION, "rounds": 1000}
     mlp = {
         **short,
         "rounds": 500,
@@ -182,7 +198,7 @@ def variations(study: Study) -> None:
         "train.lr": 0.2,
         "train.weight-decay": 0.001,
     }
-    _against_dsgd(study, "MLP", mlp, _attacks("sign-flip", "scale 0.9", "lie"))
+    _against_dsgd(study, "MLP", mlp, _attacks("sign-flip", "scale 0.9"))
     _against_dsgd(study, "4-regular", {**short, "topology.name": "k-regular"}, few)
     _against_dsgd(
         study, "ring, one attacker", {**short, "topology.name": "ring", "attack.fraction": 0.1}, few
@@ -195,7 +211,7 @@ def dro(study: Study) -> None:
     base = {**SPAM, "clients": 100, "attack.name": "none", "defense.name": "fedavg", "rounds": 1000}
     trainings = {
         "plain": {"dro.steps": 0},
-        "DRO, λ = 15": {"dro.lambda": 15.0, "dro.lr": 0.01},
+        "DRO, λ = 15": WEAKER_DRO,
         "DRO, λ = 3": {},
     }
     budgets = (0.1, 0.3, 0.5, 1.0)
@@ -211,9 +227,7 @@ def dro(study: Study) -> None:
     print_table(["shift", "q", *trainings], rows)
 
 
-PARTS = {
-    part.__name__.replace("_", "-"): part for part in (tables, weaker_dro, default, variations, dro)
-}
+PARTS = {part.__name__: part for part in (tables, default, variations, dro)}
 
 if __name__ == "__main__":
     chosen_study = Study(__doc__, PARTS)

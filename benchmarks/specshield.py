@@ -124,10 +124,12 @@ def minority(study: Study) -> None:
     results = study.run(
         {
             (data, attack): [cell("specshield-paper", (data, attack, 0.2), SCREENING_SEED, options)]
-            for data, attack in product(DATA, attacks)
+            for data, attack in product(DATA[1:], attacks)
         }
     )
-    print_table(["20%", *DATA], ([a, *(with_rates(results[d, a]) for d in DATA)] for a in attacks))
+    print_table(
+        ["20% attackers", DATA[1]], ([a, with_rates(runs)] for (_, a), runs in results.items())
+    )
 
 
 def confirm(study: Study) -> None:
@@ -149,19 +151,17 @@ def confirm(study: Study) -> None:
             "CNN, 0.5": {"model.name": "cnn"},
         }
         for label, changes in variants.items():
-            # The CNN costs fifteen times as much, so only its hardest cell gets every seed.
-            seeds = {
-                t: CONFIRMING_SEEDS[: 1 if "CNN" in label and t != worst[-1] else None]
-                for t in chosen
-            }
+            seeds: dict[Threat, tuple[int, ...]] = dict.fromkeys(chosen, CONFIRMING_SEEDS)
+            if "CNN" in label:  # it costs fifteen times as much
+                seeds = {chosen[0]: CONFIRMING_SEEDS[:1], chosen[-1]: CONFIRMING_SEEDS}
             results = study.run(
                 {
                     (t, d): [cell(d, t, seed, changes) for seed in seeds[t]]
-                    for t in chosen
+                    for t in seeds
                     for d in ("oracle", "specshield")
                 }
             )
-            for t in chosen:
+            for t in seeds:
                 ours, oracle = results[t, "specshield"], results[t, "oracle"]
                 gap = 100 * (average(ours, "accuracy") - average(oracle, "accuracy"))
                 rows.append(
@@ -179,21 +179,24 @@ def confirm(study: Study) -> None:
 
 
 def adaptive(study: Study) -> None:
-    """Attackers who recognise probes and answer them honestly."""
-    threats = [("fashion-mnist", a, f) for f in (0.2, 0.6) for a in ("lie", "fang", "ipm")]
-    aware = {"attack.probe-aware": True}
+    """Attackers who know of the probes: they answer them honestly, or fake a response."""
+    attacks = {"lie": True, "fang": True, "ipm": True, "fake-response": False}
+    threats = [("fashion-mnist", attack, fraction) for fraction in (0.2, 0.6) for attack in attacks]
     results = study.run(
         {
             (t, d): [cell(d, t, seed, changes) for seed in CONFIRMING_SEEDS]
             for t in threats
-            for d, changes in (("oracle", {}), ("specshield", aware))
+            for d, changes in (
+                ("oracle", {}),
+                ("specshield", {"attack.probe-aware": attacks[t[1]]}),
+            )
         }
     )
     print_table(
-        ["probe-aware attack", "oracle", "specshield"],
+        ["attack", "oracle", "specshield"],
         (
             [
-                f"{t[2]:.0%} {t[1]}",
+                f"{t[2]:.0%} {t[1]}" + ", probe-aware" * attacks[t[1]],
                 percent(results[t, "oracle"]),
                 with_rates(results[t, "specshield"]),
             ]

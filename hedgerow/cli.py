@@ -61,6 +61,7 @@ def list_choices() -> None:
     """List the presets, defences, attacks, topologies, data sets and models."""
     from hedgerow.attacks import ATTACKS
     from hedgerow.defenses import DEFENSES
+    from hedgerow.defenses.steps import STEPS
     from hedgerow.experiments.keys import PRESETS
     from hedgerow.tasks.datasets import DATASETS
     from hedgerow.tasks.models import MODELS
@@ -69,6 +70,7 @@ def list_choices() -> None:
     sections: dict[str, Mapping[str, str | None]] = {
         "Presets": {name: file.read_text("utf-8").lstrip("# ") for name, file in PRESETS.items()},
         "Defences (defense.name)": {name: inspect.getdoc(kind) for name, kind in DEFENSES.items()},
+        "Steps (steps.names)": {name: inspect.getdoc(kind) for name, kind in STEPS.items()},
         "Attacks (attack.name)": {name: inspect.getdoc(kind) for name, kind in ATTACKS.items()},
         "Topologies (topology.name)": dict.fromkeys(TOPOLOGIES),
         "Data sets (data.name)": dict.fromkeys(DATASETS),

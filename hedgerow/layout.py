@@ -1,6 +1,6 @@
 """How a model's named arrays map onto the flat vector that defences and attacks work on."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import prod
@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 
 Arrays = Mapping[str, NDArray[Any]]
 
-_RUNNING_STATISTICS = ("running_mean", "running_var", "moving_mean", "moving_variance")
+_RUNNING_STATISTICS = (
+    "running_mean",
+    "running_var",
+    "moving_mean",
+    "moving_variance",
+    "batch_stats",
+)
 
 
 @dataclass(frozen=True)
@@ -21,15 +27,12 @@ class Slot:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    is_weight: bool = True
+    """False for running statistics and counters, which no gradient moves."""
 
     @property
     def size(self) -> int:
         return prod(self.shape)
-
-    @property
-    def is_weight(self) -> bool:
-        """False for running statistics and counters, which no gradient moves."""
-        return self.dtype.kind == "f" and not self.name.endswith(_RUNNING_STATISTICS)
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,14 @@ class Layout:
     slots: tuple[Slot, ...]
 
     @classmethod
-    def of(cls, arrays: Arrays) -> "Layout":
-        return cls(tuple(Slot(name, array.shape, array.dtype) for name, array in arrays.items()))
+    def of(cls, arrays: Arrays, unscored: Collection[str] = ()) -> "Layout":
+        statistics = {*unscored, *_running_statistics(arrays)}
+        return cls(
+            tuple(
+                Slot(name, a.shape, a.dtype, a.dtype.kind == "f" and name not in statistics)
+                for name, a in arrays.items()
+            )
+        )
 
     @cached_property
     def spans(self) -> dict[Slot, slice]:
@@ -85,3 +94,15 @@ class Layout:
                 else buffers[slot.name]
                 for slot in self.slots
             }
+
+
+def _running_statistics(arrays: Arrays) -> list[str]:
+    names, values = list(arrays), list(arrays.values())
+    found = [name for name in names if any(mark in name for mark in _RUNNING_STATISTICS)]
+    # Where arrays are only numbered, torch's BatchNorm shows as four like vectors and a counter.
+    for end in range(4, len(names)):
+        shapes = {array.shape for array in values[end - 4 : end]}
+        is_counter = values[end].shape == () and values[end].dtype.kind == "i"
+        if names[end].isdecimal() and is_counter and [len(shape) for shape in shapes] == [1]:
+            found += names[end - 2 : end]
+    return found

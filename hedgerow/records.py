@@ -1,14 +1,17 @@
 """Moves arrays into and out of Flower's records. What comes out may come from anyone."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from io import BytesIO
 from math import prod
 from typing import Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord
+import torch
+from flwr.app import Array, ArrayRecord, RecordDict
 from numpy.lib import format as npy
 from numpy.typing import NDArray
+from torch import Tensor
 
 from hedgerow.layout import Arrays, Slot
 
@@ -27,6 +30,19 @@ def to_record(arrays: Arrays) -> ArrayRecord:
 
 def from_record(record: ArrayRecord) -> dict[str, NDArray[Any]]:
     return {name: from_array(array) for name, array in record.items()}
+
+
+def to_tensors(record: ArrayRecord) -> dict[str, Tensor]:
+    return {name: torch.tensor(array) for name, array in from_record(record).items()}
+
+
+def from_tensors(tensors: Mapping[str, Tensor]) -> ArrayRecord:
+    return to_record({name: tensor.cpu().numpy() for name, tensor in tensors.items()})
+
+
+def model_key(content: RecordDict) -> str:
+    """The key of the model in a message that we or a trusted app made."""
+    return next(key for key, record in content.items() if isinstance(record, ArrayRecord))
 
 
 def checked_array(array: Array, slot: Slot) -> NDArray[Any]:

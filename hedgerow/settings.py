@@ -1,5 +1,6 @@
 """The base of everything that a user can configure."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -20,5 +21,10 @@ class Settings(BaseModel):
     )
 
 
-UserPath = Annotated[str, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
+def absolute(path: str | Path) -> Path:
+    # `Path.expanduser` raises on a name such as "~draft".
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
+UserPath = Annotated[str, AfterValidator(lambda path: str(absolute(path)))]
 """Made absolute at once, since hosts and resumed runs have other working directories."""

@@ -20,21 +20,38 @@ def read_numbers(path: Path, columns: int, meaning: str) -> Iterator[tuple[int, 
         text = path.read_text("utf-8-sig")
     except (OSError, ValueError) as error:
         raise HedgerowError(f"cannot read {path} as UTF-8 text: {error}") from error
-    begun = False
+    begun, marks = False, set()
     for number, line in enumerate(text.split("\n"), start=1):
-        cells = _cells(line.partition("#")[0])
+        cells = _cells(line.partition("#")[0].removesuffix("{}"))  # NetworkX ends its rows so
         values = list(map(_number, cells))
         numbers = [value for value in values if value is not None]
-        # A row with one mistyped cell must not pass for a header.
-        like_a_row = len(cells) == columns and 2 * len(numbers) >= columns
-        if not cells or not (begun or like_a_row or values[0] is not None):
+        if not cells or (not begun and _is_heading(line, values, columns)):
             continue
-        if len(cells) != columns or len(numbers) != columns:
-            raise HedgerowError(f"{path}, line {number}: expected {meaning}, not {line[:60]!r}")
+        where = f"{path}, line {number}"
+        if len(numbers) < len(cells):
+            raise HedgerowError(
+                f"{where}: expected {meaning}, not {cells[values.index(None)][:40]!r}"
+            )
+        if len(cells) != columns:
+            raise HedgerowError(f"{where}: expected {meaning}, not {len(cells)} numbers")
+        marks |= set("".join(cells)) & {",", "."}
+        if len(marks) > 1:
+            raise HedgerowError(
+                f"{where}: numbers use both ',' and '.': remove thousands separators"
+            )
         begun = True
         yield number, numbers
     if not begun:
-        raise HedgerowError(f"{path} has no rows of {meaning}")
+        raise HedgerowError(
+            f"{path} has no rows of {meaning}: it starts with {text.strip()[:40]!r}"
+        )
+
+
+def _is_heading(line: str, values: list[float | None], columns: int) -> bool:
+    """A row with one mistyped cell must not pass for a title or a header."""
+    numbers = len(values) - values.count(None)
+    like_a_row = numbers >= columns or (len(values) == columns and 2 * numbers >= columns)
+    return values[0] is None and not like_a_row and any(map(str.isalpha, line))
 
 
 def _cells(line: str) -> list[str]:

@@ -54,14 +54,14 @@ class Regression:
 class Federation(LocalGrid):
     """Each behaviour maps the model sent to a model, or to a whole RecordDict."""
 
-    def __init__(self, behaviours):
+    def __init__(self, behaviours, mods=()):
         self.behaviours = list(behaviours)
         self.received = []
         self.timeouts = []
         self.absent = set()
         app = ClientApp()
 
-        @app.train()
+        @app.train(mods=list(mods))
         def train(message, context):
             self.received.append(message)
             behave = self.behaviours[context.node_config["partition-id"]]

@@ -1,5 +1,7 @@
 """Each attack against its definition."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from scipy.spatial.distance import cdist
 from hedgerow.attacks import ATTACKS, View
 from hedgerow.attacks.lie import hiding_z
 from hedgerow.defenses import DEFENSES
+from hedgerow.layout import Layout
 from tests.federation import judge, refused_by
 
 
@@ -22,7 +25,10 @@ def view(honest=16, attackers=4, size=30, spread=1.0):
 
 
 def craft(name, seen, **options):
-    return ATTACKS[name](**options)(seen).expand_as(seen.sent)
+    attack = ATTACKS[name](**options)
+    layout = Layout.of({"w": seen.sent[:1].numpy()})
+    seen = replace(seen, layout=layout, surrogate=lambda: seen.own[0], memory=attack.observe(seen))
+    return attack(seen).expand_as(seen.sent)
 
 
 def refused(rule, seen, crafted):
@@ -67,7 +73,7 @@ def test_the_plain_attacks():
     noise = craft("gaussian", seen, std=3.0)
     assert noise.std(1).numpy() == pytest.approx(3, rel=0.05)
     assert torch.corrcoef(noise)[0, 1].abs() < 0.05
-    assert ATTACKS["label-flip"]().relabel(torch.tensor([0, 2, 9]), 10).tolist() == [9, 7, 0]
+    assert torch.allclose(craft("fake-response", seen), -2 * mean - 0.001 * seen.sent)
 
 
 @pytest.mark.parametrize("direction", ["std", "unit", "sign"])

@@ -1,12 +1,13 @@
 """The real `flwr run`, with its SuperLink and Ray."""
 
 import json
+import re
 import subprocess
 
 import pytest
 from flwr.app import Message, RecordDict
 
-from benchmarks.flower import flwr_run, private_flower
+from benchmarks.flower import ROOT, flwr_run, private_flower
 from hedgerow import flower_private
 from tests.conftest import Finished, assert_same_gossip
 
@@ -53,6 +54,18 @@ def test_gossip_over_several_supernodes_equals_one_host(flwr, run, tmp_path):
     }
     flwr(flwr_run({**keys, "hosts": 3, "out": str(tmp_path)}, supernodes=3))
     assert_same_gossip(Finished(tmp_path), run(keys))
+
+
+@pytest.mark.parametrize(
+    ("example", "attackers"), [("pytorch", 5), ("scikit-learn", 2), ("legacy", 2)]
+)
+def test_the_examples_learn_and_refuse_their_attackers(flwr, example, attackers):
+    log = flwr(flwr_run({}, supernodes=8, app=ROOT / "examples" / example))
+    *_, (accuracy, refused) = re.findall(r"accuracy (\S+), refused (\d+)", log) or [
+        pytest.fail(log)
+    ]
+    assert float(accuracy) > 0.8
+    assert int(refused) == attackers
 
 
 def test_a_failed_flwr_run_is_plain_to_see(flwr):

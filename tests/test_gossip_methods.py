@@ -130,11 +130,14 @@ HOSTILE = HEARD & torch.tensor(
 )
 
 
+NOISE = torch.randn(int(HOSTILE.sum()), 400, generator=GENERATOR)
+
+
 def forge(name, **options):
     inbox = Inbox(MODELS, range(10), SOURCES, HEARD & ~HOSTILE, WEIGHTS)
     attack = ATTACKS[name](**{**ATTACKS[name].gossip_defaults, **options})
     return attack.per_receiver(
-        EdgeView(inbox, HOSTILE, lambda: torch.eye(400)[:3], GENERATOR)
+        EdgeView(inbox, HOSTILE, lambda: torch.eye(400)[:3], lambda: NOISE)
     ).numpy()
 
 

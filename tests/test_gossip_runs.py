@@ -102,6 +102,60 @@ def test_rings_and_lines_make_progress(run, topology):
     assert summary["worst_accuracy"] > 0.55
 
 
+@pytest.mark.parametrize("attack", ["sign-flip", "same-value", "own-classes"])
+def test_one_honest_neighbour_among_four_is_enough(run, attack):
+    keys = {
+        **GOSSIP,
+        "clients": 20,
+        "topology.name": "k-regular",
+        "attack.name": attack,
+        "attack.fraction": 0.2,
+        "rounds": 300,
+    }
+    assert (6, 4, 3) in resolve(keys).protocol().network.neighbourhoods()
+    assert run(keys).summary["worst_accuracy"] > 0.88
+
+
+def test_krum_on_a_ring_does_not_just_keep_its_own_model(run):
+    keys = {**GOSSIP, "attack.name": "none", "topology.name": "ring", "defense.name": "krum"}
+    assert run(keys).summary["fpr"] < 0.7
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"defense.name": "balance"}, "model.random-start"),
+        (
+            {"defense.name": "trimmed-mean", "defense.assumed-count": 1, "topology.name": "ring"},
+            "n > 2f, but n = 2",
+        ),
+    ],
+)
+def test_rules_that_would_isolate_every_node_are_refused(run, keys, message):
+    with pytest.raises(HedgerowError, match=message):
+        run({**SHORT, "attack.name": "none", **keys})
+
+
+def test_resuming_on_another_graph_is_refused(run, tmp_path):
+    edges, out = tmp_path / "edges", str(tmp_path / "run")
+    edges.write_text("0 1\n1 2\n")
+    run(
+        {
+            **SHORT,
+            "attack.name": "none",
+            "clients": 3,
+            "topology.name": "edge-list",
+            "topology.path": str(edges),
+            "out": out,
+        }
+    )
+    config = tmp_path / "run/config.toml"
+    config.write_text(config.read_text().replace("rounds = 6", "rounds = 9"))
+    (tmp_path / "other").write_text("0 2\n1 2\n")
+    with pytest.raises(HedgerowError, match="not the one"):
+        run({"out": out, "resume": True, "topology.path": str(tmp_path / "other")})
+
+
 def test_rates_are_over_edges_into_honest_nodes(run):
     keys = {**SHORT, "defense.name": "oracle"}
     finished, network = run(keys), resolve(keys).protocol().network

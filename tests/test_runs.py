@@ -118,9 +118,23 @@ def test_a_seed_repeats_whatever_the_packing(run, attack):
     assert first.rounds[-1]["loss"] == pytest.approx(spread.rounds[-1]["loss"], rel=1e-4)
 
 
-@pytest.mark.parametrize("after_the_line", [False, True])
-def test_a_resumed_run_equals_an_unbroken_one(run, tmp_path, monkeypatch, after_the_line):
-    keys = {"attack.name": "lie", "rounds": 6, "participation": 0.6, "defense.audit-every": 2}
+@pytest.mark.parametrize(
+    ("after_the_line", "keys"),
+    [
+        (False, {"attack.name": "lie", "defense.audit-every": 2}),
+        (
+            True,
+            {
+                "attack.name": "poisonedfl",
+                "defense.name": "centered-clipping",
+                "steps.names": "clip, bucketing",
+            },
+        ),
+        (False, {"attack.name": "mimic", "defense.name": "foolsgold"}),
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(run, tmp_path, monkeypatch, after_the_line, keys):
+    keys = {**keys, "rounds": 6, "participation": 0.6}
     record_round = RunFolder.record_round
 
     def interrupt(self, line, checkpoint):
@@ -196,6 +210,31 @@ def test_a_crashed_host_costs_only_its_own_block(run, monkeypatch):
     [line] = run({"rounds": 1, "defense.name": "median"}, hosts=2).rounds
     assert line["admitted"] == list(range(0, 20, 2))
     assert all("ZeroDivisionError" in reason for reason in line["refused"].values())
+
+
+def test_a_crashed_client_costs_nobody_else_their_round(run, monkeypatch):
+    train = Host._train
+    monkeypatch.setattr(
+        Host,
+        "_train",
+        lambda self, rs: 1 / 0 if any(r.client == 3 for r in rs) else train(self, rs),
+    )
+    [line] = run({"rounds": 1, "defense.name": "median", "attack.name": "none"}).rounds
+    assert line["refused"] == {"3": "failed with \"ZeroDivisionError('division by zero')\""}
+
+
+def test_resuming_never_replaces_a_model_whose_checkpoint_is_gone(run):
+    finished = run({"rounds": 1})
+    for name in ("checkpoint.pt", "rounds.jsonl"):
+        (finished.path / name).unlink()
+    with pytest.raises(HedgerowError, match="checkpoint is gone"):
+        run({"out": str(finished.path), "resume": True})
+
+
+def test_attackers_can_be_named_and_a_rule_set_too_low_is_pointed_out(run, capsys):
+    finished = run({"attack.nodes": "1, 2,3,4,9", "defense.name": "multi-krum", "rounds": 1})
+    assert finished.summary["attackers"] == [1, 2, 3, 4, 9]
+    assert "multi-krum assumes only 4 attackers" in capsys.readouterr().out
 
 
 def test_a_host_cannot_answer_for_another_hosts_clients():

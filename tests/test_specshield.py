@@ -10,9 +10,9 @@ from flwr.app import ConfigRecord
 from flwr.serverapp.strategy import Strategy
 from scipy.stats import wilcoxon
 
+from hedgerow.defenses.specshield.examiner import Examiner
 from hedgerow.defenses.specshield.probe import Prober, signed_rank
 from hedgerow.defenses.specshield.second_line import blend
-from hedgerow.defenses.specshield.shield import SpecShield as Shield
 from hedgerow.defenses.specshield.standing import Standing
 from hedgerow.errors import NobodyAdmittedError
 from hedgerow.layout import Layout
@@ -83,6 +83,31 @@ def test_a_reformed_client_gets_in_and_a_turncoat_is_found_out():
     _, history = grid.train(shield(audit_every=5), task.initial, 12, between=swap)
     assert list(history[2].refused) == [FIRST + 4]
     assert list(history[-1].refused) == [FIRST + 5]
+
+
+def test_a_majority_that_turns_is_audited_at_once():
+    task = Regression()
+    grid = Federation([task.honest] * 12)
+
+    def turn(number):
+        if number == 1:
+            grid.behaviours[5:] = [task.drifting] * 7
+
+    _, history = grid.train(shield(audit_every=1000), task.initial, 4, between=turn)
+    assert [verdicts.admitted for verdicts in history[1:]] == [list(range(FIRST, FIRST + 5))] * 3
+
+
+def test_a_run_that_stalls_late_fails_but_keeps_its_result():
+    task = Regression()
+    grid = Federation([task.honest] * 2)
+
+    def break_down(number):
+        if number == 1:
+            grid.behaviours = [lambda model: {}] * 2
+
+    with pytest.raises(NobodyAdmittedError, match="missing") as caught:
+        grid.train(shield(), task.initial, 4, between=break_down)
+    assert arrays_of(caught.value.result.arrays)["w"].mean() > 0.1
 
 
 def test_probes_are_ordinary_messages_on_the_stated_schedule():
@@ -169,7 +194,7 @@ def test_a_cluster_moves_its_members_bar():
 
     group = [member(z, 1.0) for z in (7, 7, 7, 3.5)] + [member(z, 0.0) for z in (0, 0, 0, 4.5)]
     standings = dict(enumerate([*group, member(3.5, 5.0)]))
-    notes = Shield()._judge(standings, [3, 7, 8])
+    notes = Examiner(4.0, 1.0).judge(standings, [3, 7, 8])
     assert [(notes[c]["bar"], notes[c]["passed"]) for c in (3, 7, 8)] == [
         (3, True),
         (5, False),
@@ -179,7 +204,9 @@ def test_a_cluster_moves_its_members_bar():
 
 def blended(updates, claimed=None):
     claimed = torch.ones(len(updates)) if claimed is None else claimed
-    return blend(updates @ updates.T, claimed.double(), torch.zeros(len(updates)).double())
+    return blend(
+        updates @ updates.T, claimed.double(), torch.zeros(len(updates)).double(), torch.zeros(0)
+    )
 
 
 def test_the_second_line_bounds_size_claims_copies_and_opposition():

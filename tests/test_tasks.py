@@ -130,10 +130,10 @@ def test_stacked_training_equals_a_plain_torch_loop(model, device):
     task = load_task(DataSettings(), ModelSettings(name=model), 6, 0, device)
     start = torch.from_numpy(task.layout.flatten(task.initial))
     settings, generator = (
-        TrainSettings(epochs=2, batch_size=50, weight_decay=0.1),
+        TrainSettings(weight_decay=0.1),
         np.random.default_rng(0),
     )
-    jobs = [Job(start, draw_batches(shard, settings, generator)) for shard in task.shards]
+    jobs = [Job(start, draw_batches(shard, 2, 50, generator)) for shard in task.shards]
     trained = train(task, jobs, lambda: Sgd(task, settings), 0.05)
 
     for job, shard, row in zip(jobs, task.shards, trained, strict=True):

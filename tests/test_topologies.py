@@ -82,6 +82,7 @@ def test_a_hub_does_not_pad_the_other_nodes_tables():
         "0 1\n1 2\n",
         "\ufeffMy network\r\n\r\nSource;Target\r\n0;1\r\n;\r\n2;1\r\n1;0",
         '# a comment\n"0", "1",\n1.0,2.0 # another\n',
+        "0 1 {}\n1 2 {}\n",
         "from\tto\n0\t1\n1\t2\n",
     ],
 )
@@ -96,6 +97,9 @@ def test_edge_lists_as_people_save_them(tmp_path, text):
         ("0 1\n\n1\n", "line 3: expected two"),
         ("0 1\na b\n", "line 2: expected two"),
         ("o 1\n1 2\n", "line 1: expected two"),
+        ("0-1\n1 2\n", "line 1: expected two"),
+        ("x 1 2\n1 2\n", "line 1: expected two"),
+        ("0;1,0\n1.0;2\n", "line 2: numbers use both"),
         ("0 1 0.5\n", "line 1: expected two"),
         ("0 1\n1 3\n", "line 2: there is no node 3"),
         ("0 1.5\n", "line 1: there is no node 1.5"),

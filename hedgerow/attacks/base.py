@@ -1,7 +1,7 @@
 """What every attack takes and gives."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
@@ -12,7 +12,11 @@ from torch import Tensor
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.peer import pull_towards
 from hedgerow.errors import HedgerowError
+from hedgerow.layout import Layout
 from hedgerow.settings import Settings
+from hedgerow.tasks.datasets import Dataset, Examples
+
+Memory = Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,19 @@ class View:
     """How many attack in this round, in this group or not."""
     generators: Sequence[torch.Generator]
     """One for each of them."""
+    population: int | None = None
+    """How many clients a round asks, for attackers that do not see the honest ones."""
+    round: int = 1
+    honest_ids: Sequence[int] = ()
+    layout: Layout | None = None
+    surrogate: Callable[[], Tensor] | None = None
+    """Gives a model that the attackers have trained to be wrong."""
+    memory: Memory = field(default_factory=dict)
+    """What `Attack.observe` last returned."""
 
     @property
     def clients(self) -> int:
-        return len(self.honest) + self.attackers
+        return self.population or len(self.honest) + self.attackers
 
     @cached_property
     def mean(self) -> Tensor:
@@ -62,7 +75,8 @@ class EdgeView:
     hostile: Tensor
     """Receivers x places: the attackers' own places."""
     own_class_biases: Callable[[], Tensor]
-    generator: torch.Generator
+    noise: Callable[[], Tensor]
+    """Standard normal noise, with a row for each of the attackers' places."""
 
     @property
     def own(self) -> Tensor:
@@ -88,20 +102,32 @@ class Attack(Settings):
     name: ClassVar[str]
     omniscient: ClassVar[bool] = False
     trains: ClassVar[bool] = False
+    poisons_data: ClassVar[bool] = False
+    remembers: ClassVar[bool] = False
     gossip_defaults: ClassVar[Mapping[str, float]] = {}
     """Whole models call for other sizes than updates do."""
 
-    fraction: float = Field(0.3, ge=0, lt=1)
+    fraction: float = Field(0.2, ge=0, lt=1)
     """The share of all clients that attack."""
+    nodes: str | None = Field(None, pattern=r"^\d{1,9}(\s*,\s*\d{1,9})*$")
+    """Names the attackers, as in "2, 5", instead of drawing that share."""
     probe_aware: bool = False
     """Whether attackers recognise probes and answer them honestly."""
 
     def count(self, clients: int) -> int:
-        return int(self.fraction * clients + 0.5)
+        return len(self.named_nodes) or int(self.fraction * clients + 0.5)
 
-    def relabel(self, labels: Tensor, classes: int) -> Tensor:
-        """Return the labels that attackers train on."""
-        return labels
+    @property
+    def named_nodes(self) -> frozenset[int]:
+        return frozenset(map(int, self.nodes.split(",")) if self.nodes else ())
+
+    def poison(self, data: Dataset, generator: torch.Generator) -> Examples:
+        """Return the training set as attackers train on it."""
+        return data.train
+
+    def observe(self, view: View) -> Memory:
+        """Return what to remember. It is called as each round begins, before the attack itself."""
+        return {}
 
     @classmethod
     def modes(cls) -> tuple[str, ...]:

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from hedgerow.attacks.base import Attack, View
-from hedgerow.attacks.search import gram_of, krum_model
+from hedgerow.attacks.search import krum_model
+from hedgerow.defenses.geometry import gram_of
 from hedgerow.defenses.inbox import squared_distances
 
 _STRETCH = 2.0

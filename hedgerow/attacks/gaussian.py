@@ -18,5 +18,4 @@ class Gaussian(Attack):
         return self.std * view.draw(torch.randn)
 
     def per_receiver(self, view: EdgeView) -> Tensor:
-        shape = int(view.hostile.sum()), view.honest.updates.shape[1]
-        return self.std * torch.randn(shape, generator=view.generator).to(view.honest.updates)
+        return self.std * view.noise()

@@ -1,6 +1,8 @@
+import torch
 from torch import Tensor
 
 from hedgerow.attacks.base import Attack, View
+from hedgerow.tasks.datasets import Dataset, Examples
 
 
 class LabelFlip(Attack):
@@ -8,9 +10,10 @@ class LabelFlip(Attack):
 
     name = "label-flip"
     trains = True
+    poisons_data = True
 
-    def relabel(self, labels: Tensor, classes: int) -> Tensor:
-        return classes - 1 - labels
+    def poison(self, data: Dataset, generator: torch.Generator) -> Examples:
+        return Examples(data.train.inputs, data.classes - 1 - data.train.labels)
 
     def __call__(self, view: View) -> Tensor:
         return view.own

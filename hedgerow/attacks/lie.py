@@ -1,4 +1,3 @@
-from dataclasses import replace
 from statistics import NormalDist
 
 import torch
@@ -24,16 +23,16 @@ class Lie(Attack):
     def per_receiver(self, view: EdgeView) -> Tensor:
         others = neighbours(view.honest)
         count, attackers = others.sum(dim=1, keepdim=True), view.hostile.sum(dim=1, keepdim=True)
-        # In float64, since neighbours differ by little beside their size.
-        wide = replace(view.honest, updates=view.honest.updates.double())
-        mean = wide.average(others)
-        squares = replace(wide, updates=wide.updates.square()).average(others)
-        std = ((squares - mean.square()).clamp(min=0) * count / (count - 1).clamp(min=1)).sqrt()
+        mean = view.honest.average(others)
+        squares = (
+            view.honest.gather().sub_(mean[:, None]).masked_fill_(~others[..., None], 0).square_()
+        )
+        std = (squares.sum(dim=1) / (count - 1).clamp(min=1)).sqrt()
         degree = count + attackers
         supporters = (degree + 1) // 2 - attackers
         hiding = torch.special.ndtri((1 - supporters / degree).clamp(min=0.5))
         z = hiding.where(supporters > 0, _MAJORITY_Z) if self.z is None else self.z
-        return (mean + z * std).to(view.honest.updates)
+        return mean + z * std
 
 
 def hiding_z(clients: int, attackers: int) -> float:

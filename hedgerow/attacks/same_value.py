@@ -1,4 +1,5 @@
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from hedgerow.attacks.base import Attack, EdgeView, View
@@ -8,7 +9,7 @@ class SameValue(Attack):
     """A model whose every weight is `value`."""
 
     name = "same-value"
-    value: float = 0.0
+    value: float = Field(0.0, ge=-3e38, le=3e38)
 
     def __call__(self, view: View) -> Tensor:
         return self.value - view.sent

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from hedgerow.attacks.base import Attack, View
-from hedgerow.defenses.inbox import Inbox, squared_distances
+from hedgerow.defenses.geometry import gram_of
+from hedgerow.defenses.inbox import squared_distances
 from hedgerow.defenses.krum import krum_ranks
 
 
@@ -27,10 +28,6 @@ class Directed(Attack):
     @abstractmethod
     def step(self, view: View, push: Tensor) -> float:
         """How far to go along the unit vector `push`."""
-
-
-def gram_of(*rows: Tensor) -> Tensor:
-    return Inbox.at_server(torch.vstack(rows)).gram()[0]
 
 
 def krum_model(honest: Tensor, push: Tensor, attackers: int) -> Callable[[float], Tensor]:

@@ -22,19 +22,18 @@ def run_nodes(config: GossipConfig, content: RecordDict) -> RecordDict:
     if records[blocks.PROGRESS]:
         nodes.progress = wire.read_progress(from_record(records[blocks.PROGRESS]), nodes)
 
+    inbound = network.into(nodes.nodes)
     link: Link
     if config.hosts == 1:
         link = WholeGraphLink(Adversary(config.attack, network, protocol.task, config.seed))
     elif blocks.MAIL in records:
-        mail = wire.read_mail(
-            records[blocks.MAIL], network, network.into(nodes.nodes), protocol.task
-        )
+        mail = wire.read_mail(records[blocks.MAIL], network, inbound, protocol.task)
         link = RelayLink({first: mail})
     else:
         link = RelayLink({})
     play(nodes, link, range(first, last + 1))
 
-    refusals = {reason: counts.cpu().numpy() for reason, counts in nodes.refusals.items()}
+    refusals = {reason: counts.cpu().numpy()[inbound] for reason, counts in nodes.refusals.items()}
     reply = RecordDict(
         {
             blocks.PROGRESS: to_record(wire.write_progress(nodes)),

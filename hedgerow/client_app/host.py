@@ -1,20 +1,23 @@
 """Answers a block's requests: honest clients train, and malicious ones send their attack."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
 import torch
-from flwr.app import ArrayRecord, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 from numpy.typing import NDArray
 from torch import Tensor
 
 from hedgerow.attacks import View
 from hedgerow.client_app import blocks
 from hedgerow.experiments.config import CentralConfig
-from hedgerow.records import from_record, to_record
+from hedgerow.experiments.side_data import batch_size, poisoned_task, surrogate
+from hedgerow.records import from_record, to_record, to_tensors
 from hedgerow.seeds import numpy_generator, torch_generator
 from hedgerow.tasks.sgd import Sgd
+from hedgerow.tasks.task import Task
 from hedgerow.tasks.training import Job, draw_batches, train
 
 
@@ -45,12 +48,27 @@ class Host:
             pretends = self._config.attack.probe_aware and request.turn > 0
             (malicious if client in attackers and not pretends else honest).append(request)
 
-        replies = {}
-        for requests, work in ((honest, self._train), (malicious, self._attack)):
-            if requests:
-                for request, model in zip(requests, work(requests).cpu().numpy(), strict=True):
-                    replies[request.client] = self._reply(request.client, model)
-        return replies
+        return self._serve(honest, self._train) | self._serve(malicious, self._attack)
+
+    def _serve(
+        self, requests: list[_Request], work: Callable[[list[_Request]], Tensor]
+    ) -> dict[int, RecordDict]:
+        if not requests:
+            return {}
+        try:
+            models = work(requests).cpu().numpy()
+        except Exception as error:  # one client's crash must not cost the others their round
+            if len(requests) == 1:
+                return {
+                    requests[0].client: RecordDict(
+                        {blocks.ERROR: ConfigRecord({"reason": repr(error)})}
+                    )
+                }
+            return {r.client: self._serve([r], work)[r.client] for r in requests}
+        return {
+            r.client: self._reply(r.client, model)
+            for r, model in zip(requests, models, strict=True)
+        }
 
     def _read(self, client: int, content: RecordDict) -> _Request:
         model = self._task.layout.flatten(from_record(cast(ArrayRecord, content[blocks.ARRAYS])))
@@ -62,28 +80,49 @@ class Host:
             content=content,
         )
 
-    def _train(self, requests: list[_Request], labels: Tensor | None = None) -> Tensor:
-        config, task = self._config, self._task
-        jobs = []
+    def _train(self, requests: list[_Request], task: Task | None = None) -> Tensor:
+        config, task = self._config, task or self._task
+        size, jobs = batch_size(config), []
         for request in requests:
             generator = numpy_generator(*request.key(config.seed, "batches"))
-            batches = draw_batches(task.shards[request.client], config.train, generator)
+            batches = draw_batches(
+                task.shards[request.client], config.train.epochs, size, generator
+            )
             jobs.append(Job(request.model, batches))
         rate = config.train.rate(requests[0].round, config.rounds)
-        return train(task, jobs, partial(Sgd, task, config.train, config.dro, labels), rate)
+        return train(task, jobs, partial(Sgd, task, config.train, config.dro), rate)
 
     def _attack(self, requests: list[_Request]) -> Tensor:
-        attack, task = self._config.attack, self._task
-        sent = torch.stack([request.model for request in requests]).to(task.device)
-        own = honest = sent[:0]
-        attackers = len(requests)
-        if attack.trains:
-            own = self._train(requests, attack.relabel(task.train.labels, task.classes)) - sent
+        config, attack, records = (
+            self._config,
+            self._config.attack,
+            requests[0].content.array_records,
+        )
+        sent = torch.stack([request.model for request in requests]).to(self._task.device)
+        memory = to_tensors(records.get(blocks.MEMORY, ArrayRecord()))
+        view = View(
+            sent,
+            own=self._train(requests, poisoned_task(config)) - sent if attack.trains else sent[:0],
+            honest=sent[:0],
+            attackers=max(1, config.sampled_attackers),
+            generators=[torch_generator(*r.key(config.seed, "attack")) for r in requests],
+            population=config.sample_size,
+            round=requests[0].round,
+            layout=self._task.layout,
+            surrogate=partial(surrogate, config),
+            memory={name: tensor.to(sent.device) for name, tensor in memory.items()},
+        )
         if attack.omniscient:
-            leak = from_record(requests[0].content.array_records[blocks.LEAK])
-            honest, attackers = torch.tensor(leak["updates"]).to(sent), int(leak["attackers"])
-        generators = [torch_generator(*r.key(self._config.seed, "attack")) for r in requests]
-        return sent + attack(View(sent, own, honest, attackers, generators))
+            leak = to_tensors(records[blocks.LEAK])
+            honest, ids = leak["updates"].to(sent), leak["ids"].tolist()
+            view = replace(
+                view,
+                honest=honest,
+                honest_ids=ids,
+                attackers=int(leak["attackers"]),
+                population=None,
+            )
+        return sent + attack(view)
 
     def _reply(self, client: int, model: NDArray[Any]) -> RecordDict:
         return RecordDict(

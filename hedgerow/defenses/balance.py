@@ -12,6 +12,7 @@ class Balance(PeerDefense):
     """Accepts neighbours within a shrinking share of the node's norm (Fang et al., 2024)."""
 
     name = "balance"
+    needs_a_nonzero_start = True
     gamma: PositiveFloat = 0.3
     kappa: NonNegativeFloat = 1.0
     own_share: float = Field(0.5, ge=0, lt=1)

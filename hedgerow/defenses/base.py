@@ -1,12 +1,12 @@
 """What every defence takes and gives."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 from torch import Tensor
 
 from hedgerow.defenses.inbox import Inbox
@@ -50,6 +50,12 @@ class Context:
     """A key for randomness that clients must not foresee."""
     ask: Ask = _cannot_ask
     state: State = field(default_factory=dict)
+    connected: Callable[[], Iterable[int]] = tuple
+    """Lists all the clients that could be asked, sampled or not."""
+    trusted: Callable[[], Tensor] | None = None
+    """Trains on the server's own data, and gives that update."""
+    evaluate: Callable[[Tensor], tuple[float, float]] | None = None
+    """Gives a model's loss and accuracy on the server's own data."""
     local: Local | None = None
     revealed: Tensor | None = None
     """The places that attackers fill, for a rule that `is_told_attackers` and no other."""
@@ -64,13 +70,18 @@ class Outcome:
     state: State = field(default_factory=dict)
     notes: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
     """What was measured about each client, for the record."""
+    stand_in: str | None = None
+    """The rule that judged in this one's place, if this one could not."""
 
 
 class Defense(Settings):
     """A rule and its options. It changes neither itself nor its arguments."""
 
     name: ClassVar[str]
-    modes: ClassVar[tuple[str, ...]] = ("central", "gossip")
+    modes: ClassVar[tuple[str, ...]] = ("central",)
+    knows_clients: ClassVar[bool] = False
+    """Whether it follows each client from round to round."""
+    fewest_clients: ClassVar[int] = 1
 
     @property
     def is_told_attackers(self) -> bool:
@@ -79,6 +90,16 @@ class Defense(Settings):
 
     def check(self, clients: int, attackers: int = 0) -> None:
         """Raise `ConditionError` if the rule is undefined for so many updates. Call it first."""
+        if clients < self.fewest_clients:
+            raise ConditionError(f"{self.name} needs n >= {self.fewest_clients}, but n = {clients}")
+
+    def check_node(self, neighbours: int, attackers: int) -> None:
+        """The same at a gossiping node, whose own model is one more."""
+        self.check(neighbours + 1, attackers)
+
+    def withstands(self, clients: int) -> int | None:
+        """How many attackers it is set to withstand among so many, if it has such a setting."""
+        return None
 
     @abstractmethod
     def __call__(self, inbox: Inbox, context: Context) -> Outcome: ...
@@ -87,19 +108,26 @@ class Defense(Settings):
 class AssumesAttackers(Defense):
     """A rule that must be given f, the number of its n inputs to withstand."""
 
-    condition: ClassVar[str]
+    condition: ClassVar[str] = "n > 2f"
 
     assumed_fraction: float = Field(0.2, ge=0, lt=0.5)
-    assumed_count: NonNegativeInt | Literal["oracle"] | None = None
+    assumed_count: Annotated[int, Field(ge=0, le=10**6)] | Literal["oracle"] | None = None
     """Overrides the fraction. With `oracle`, each receiver is told its true number."""
 
     @property
     def is_told_attackers(self) -> bool:
         return self.assumed_count == "oracle"
 
-    @abstractmethod
     def holds(self, clients: int, assumed: int) -> bool:
         """Whether `condition` is met."""
+        return clients > 2 * assumed
+
+    def withstands(self, clients: int) -> int | None:
+        return (
+            None
+            if self.is_told_attackers
+            else int(self._assumed(torch.tensor(clients), torch.tensor(0)))
+        )
 
     def check(self, clients: int, attackers: int = 0) -> None:
         assumed = int(self._assumed(torch.tensor(clients), torch.tensor(attackers)))

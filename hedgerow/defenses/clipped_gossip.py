@@ -1,6 +1,7 @@
 from pydantic import PositiveFloat
 
 from hedgerow.defenses.base import Context, Local, Outcome
+from hedgerow.defenses.geometry import shrinkage
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.peer import PeerDefense, distances_from_own, pull_towards
 
@@ -12,5 +13,5 @@ class ClippedGossip(PeerDefense):
     radius: PositiveFloat = 0.3
 
     def mix(self, inbox: Inbox, context: Context, local: Local) -> Outcome:
-        shrink = (self.radius / distances_from_own(inbox.gather())).clamp(max=1)
+        shrink = shrinkage(distances_from_own(inbox.gather()), self.radius)
         return Outcome(pull_towards(inbox, inbox.weights * shrink))

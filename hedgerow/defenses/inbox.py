@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 from torch.nn.functional import embedding_bag
 
 # Columns are worked on in blocks of this many numbers, so that no rule copies all the updates.
@@ -72,14 +73,36 @@ class Inbox:
         ranks = torch.arange(self.heard.shape[1], device=trim.device)
         kept = (ranks >= trim[:, None]) & (ranks < (self.counts - trim)[:, None])
         shares = (kept.double() / kept.sum(dim=1, keepdim=True).clamp(min=1)).to(self.updates)
+        means = [columns @ shares[..., None] for columns in self.sorted_columns()]
+        return torch.cat(means, dim=1).squeeze(2)
+
+    def sorted_columns(self) -> Iterator[Tensor]:
+        """Yield receivers x some coordinates x places, sorted, with the empty places last."""
         empty = None if self.heard.all() else ~self.heard[:, None]
-        means = []
         for block in self._column_blocks():
             columns = block.mT.contiguous()
             if empty is not None:
                 columns.masked_fill_(empty, torch.finfo(columns.dtype).max)
-            means.append(sort_rows(columns) @ shares[..., None])
-        return torch.cat(means, dim=1).squeeze(2)
+            yield sort_rows(columns)
+
+    def only(self, places: Tensor) -> "Inbox":
+        """A server's inbox with only the places marked, sharing the same updates."""
+        tables = (table[places][None] for table in (self.sources, self.heard, self.weights))
+        return Inbox(self.updates, self.clients, *tables)
+
+    def norms(self, centre: Tensor | None = None) -> Tensor:
+        """Each update's distance from `centre`, or from zero, in float64."""
+        norms: Tensor = torch.stack(
+            [vector_norm(row if centre is None else row - centre) for row in self.updates]
+        ).double()
+        for row in norms.isinf().nonzero().flatten():  # too large to square in its own type
+            norms[row] = vector_norm(self.updates[row].double() - (0 if centre is None else centre))
+        return norms
+
+    def project(self, vector: Tensor) -> Tensor:
+        """Each update's inner product with `vector`, in float64."""
+        wide = vector.double()
+        return torch.stack([row.double() @ wide for row in self.updates])
 
     def gram(self) -> Tensor:
         """Receivers x places x places: inner products in float64, where no float32 overflows."""

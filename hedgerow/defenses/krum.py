@@ -13,6 +13,7 @@ class Krum(AssumesAttackers):
     """The one update that lies closest to its n - f - 2 nearest neighbours."""
 
     name = "krum"
+    modes = ("central", "gossip")
     condition = "n >= 2f + 3"
 
     def holds(self, clients: int, assumed: int) -> bool:
@@ -20,7 +21,7 @@ class Krum(AssumesAttackers):
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         assumed = self.assumed_at(inbox, context)
-        order = krum_ranks(inbox.distances(), inbox.heard, assumed)
+        order = krum_ranks(inbox.distances(), inbox.heard, assumed, own=context.local is not None)
         kept = order < self._kept(inbox.counts, assumed)[:, None]
         return Outcome(inbox.average(kept), {"farther from its neighbours than those kept": ~kept})
 
@@ -43,11 +44,14 @@ class MultiKrum(Krum):
         return torch.full_like(clients, self.keep) if self.keep else clients - assumed
 
 
-def krum_ranks(distances: Tensor, heard: Tensor, assumed: Tensor) -> Tensor:
+def krum_ranks(distances: Tensor, heard: Tensor, assumed: Tensor, own: bool = False) -> Tensor:
     """Rank each receiver's places by Krum's score, from 0 for the best. Overwrites `distances`."""
     nearest = sort_rows(distances.masked_fill_(~heard[:, None], torch.inf))
     # Each update is its own nearest, at distance zero, so one more is summed.
     summed = (
         torch.arange(heard.shape[1], device=heard.device) < (heard.sum(1) - assumed - 1)[:, None]
     )
-    return ranks(nearest.masked_fill_(~summed[:, None], 0.0).sum(dim=2), heard)
+    scores = nearest.masked_fill_(~summed[:, None], 0.0).sum(dim=2)
+    if own:  # on a ring a node's own model ties for first place, and would always win
+        scores[:, 0] *= 1 + 1e-6
+    return ranks(scores, heard)

@@ -9,18 +9,20 @@ from torch.linalg import vector_norm
 from torch.nn.functional import normalize
 
 from hedgerow.defenses.base import Context, Local, Outcome
+from hedgerow.defenses.geometry import shrinkage
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.lpe_tsr_paper import LocalEvaluation
 from hedgerow.defenses.peer import lower_median, neighbours, pull_towards
 
-# In medians of the distance to a neighbour, and in the node's own steps, which nobody else sets.
+# In distances to the nearest or median neighbour, and in own steps, which nobody else sets.
 # They are wide because an honest neighbour that is once cut off drifts away for good.
-_FAR_MEDIANS, _FAR_STEPS = 3.0, 30.0
+_FAR_NEAREST, _FAR_STEPS = 3.0, 30.0
 _CLIP_MEDIANS, _CLIP_STEPS = 2.0, (10.0, 20.0)
 # As a share of the model's norm. A node that fits its own data barely steps, yet must follow.
 _SMALLEST_STEP = 0.003
 # Limits on the moving means of `_leanings`.
 _RESCALING, _ECHO = 0.05, 0.25
+_NORM_SLACK = 0.03
 _SCORE_MARGIN = 0.5
 # How much of a moving mean each round replaces.
 _STEP_RATE, _LEANING_RATE = 0.1, 0.05
@@ -44,7 +46,8 @@ class LpeTsr(LocalEvaluation):
         length = vector_norm(own_step, dim=1, keepdim=True).maximum(_SMALLEST_STEP * size)
         step = state.get("step", length).lerp(length, _STEP_RATE)
         median = lower_median(distances, neighbours(inbox))
-        far = (distances > (_FAR_MEDIANS * median).maximum(_FAR_STEPS * step)) | distances.isinf()
+        nearest = distances.masked_fill(~neighbours(inbox), torch.inf).amin(dim=1, keepdim=True)
+        far = (distances > (_FAR_NEAREST * nearest).maximum(_FAR_STEPS * step)) | distances.isinf()
         radius = (_CLIP_MEDIANS * median).clamp(_CLIP_STEPS[0] * step, _CLIP_STEPS[1] * step)
 
         latest = _leanings(pulls, distances, own, own_step, inbox.heard & ~far)
@@ -57,11 +60,11 @@ class LpeTsr(LocalEvaluation):
         echoes = leaning[:, 1] > _ECHO + chance
 
         plausible = inbox.heard & ~(far | rescales | echoes)
-        poor = scores < lower_median(scores, plausible) - _SCORE_MARGIN
+        poor = scores < lower_median(scores, plausible).minimum(scores[:, :1]) - _SCORE_MARGIN
         kept = plausible & ~poor
         kept[:, 0] = True
         weights = inbox.weights * self.softmax(scores, kept)
-        shrink = (radius / distances).nan_to_num(1.0).clamp(max=1)
+        shrink = shrinkage(distances, radius)
         return Outcome(
             pull_towards(inbox, shrink * weights / weights.sum(dim=1, keepdim=True)),
             refused={
@@ -88,6 +91,23 @@ def _leanings(
         .sqrt()
         .nan_to_num(0.0)
     )
-    # Against the median, so that a node which is itself the odd one blames nobody.
-    along = torch.stack([norms - lower_median(norms, near), echo], dim=1)
+    along = torch.stack([norms - _fair_norm(norms, distances, near), echo], dim=1)
     return (along / distances[:, None]).nan_to_num(0.0, 0.0, 0.0).clamp(-1, 1)
+
+
+def _fair_norm(norms: Tensor, distances: Tensor, near: Tensor) -> Tensor:
+    """The median norm, so that a node which is itself the odd one blames nobody.
+
+    Attackers may outnumber a node's honest neighbours, so it is held between the node's own norm
+    and that of the neighbour most like it.
+    """
+    gaps = (norms - norms[:, :1]).abs().masked_fill(~near, torch.inf)
+    gaps[:, 0] = torch.inf
+    likest = gaps.argmin(dim=1, keepdim=True)
+    ends, slack = (
+        norms.gather(1, torch.cat([0 * likest, likest], dim=1)),
+        _NORM_SLACK * distances.gather(1, likest),
+    )
+    return lower_median(norms, near).clamp(
+        ends.amin(1, keepdim=True) - slack, ends.amax(1, keepdim=True) + slack
+    )

@@ -8,6 +8,7 @@ class Median(Defense):
     """The median of each coordinate (Yin et al., 2018)."""
 
     name = "median"
+    modes = ("central", "gossip")
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         return Outcome(coordinate_median(inbox))

@@ -6,6 +6,8 @@ class Oracle(Defense):
     """The weighted mean of the honest clients. A yardstick, which is told who attacks."""
 
     name = "oracle"
+    knows_clients = True
+    modes = ("central", "gossip")
 
     @property
     def is_told_attackers(self) -> bool:

@@ -1,6 +1,7 @@
 """What a gossiping node has that a server lacks: a model of its own, and data."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -11,13 +12,16 @@ from hedgerow.errors import HedgerowError
 
 
 class PeerDefense(Defense):
-    """A rule for gossip only. Its inbox holds whole models, each node's own in the first place."""
+    """A rule made for gossip. Its inbox holds whole models, each node's own in the first place."""
 
     modes = ("gossip",)
+    needs_a_nonzero_start: ClassVar[bool] = False
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         if context.local is None:
-            raise HedgerowError(f"{self.name} needs a node's own model and data: use it in gossip")
+            raise HedgerowError(
+                f"{self.name} needs a node's own model and data: wrap it in AtServer"
+            )
         return self.mix(inbox, context, context.local)
 
     @abstractmethod

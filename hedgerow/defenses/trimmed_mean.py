@@ -9,10 +9,14 @@ class TrimmedMean(AssumesAttackers):
     """The mean of each coordinate without its f lowest and f highest values (Yin et al., 2018)."""
 
     name = "trimmed-mean"
-    condition = "n > 2f"
+    modes = ("central", "gossip")
 
-    def holds(self, clients: int, assumed: int) -> bool:
-        return clients > 2 * assumed
+    def check_node(self, neighbours: int, attackers: int) -> None:
+        """A node trims only its neighbours, and one of them must be left."""
+        assumed = self.withstands(neighbours + 1)
+        self.model_copy(update={"assumed_count": attackers if assumed is None else assumed}).check(
+            neighbours
+        )
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         trim = self.assumed_at(inbox, context)

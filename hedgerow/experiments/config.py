@@ -8,7 +8,10 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, SerializeAsAny, model_validator
 
 from hedgerow.attacks import Attack
+from hedgerow.attacks.backdoor import Backdoor
 from hedgerow.defenses import Defense
+from hedgerow.defenses.chain import Chain
+from hedgerow.defenses.steps import Step
 from hedgerow.errors import HedgerowError
 from hedgerow.gossip.network import Network
 from hedgerow.gossip.nodes import Protocol
@@ -46,10 +49,11 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _someone_is_honest(self) -> Self:
-        if self.attack.count(self.clients) >= self.clients:
+        if max(self.attack.named_nodes, default=0) >= self.clients:
+            raise HedgerowError(f"attack.nodes must lie from 0 to {self.clients - 1}")
+        if (attackers := self.attack.count(self.clients)) >= self.clients:
             raise HedgerowError(
-                f"attack.fraction = {self.attack.fraction} leaves no honest client "
-                f"among {self.clients}"
+                f"{attackers} attackers leave no honest client among {self.clients}"
             )
         return self
 
@@ -58,8 +62,8 @@ class Config(Settings):
         return self.clients
 
     def attackers(self) -> frozenset[int]:
-        order = numpy_generator(self.seed, "attackers").permutation(self.clients)
-        return frozenset(order[: self.attack.count(self.clients)].tolist())
+        drawn = numpy_generator(self.seed, "attackers").permutation(self.clients).tolist()
+        return frozenset([*(self.attack.named_nodes or drawn)][: self.attack.count(self.clients)])
 
     def task(self) -> Task:
         return load_task(self.data, self.model, self.data_holders, self.seed, self.device)
@@ -67,6 +71,10 @@ class Config(Settings):
     def check(self) -> None:
         """Raise whatever would stop the run, reading its files."""
         self.task()
+
+    def caveat(self) -> str | None:
+        """Say so if the attack exceeds what the rule is set to withstand."""
+        return None
 
     def tables(self) -> dict[str, Any]:
         """Return every setting, nested as in a TOML file."""
@@ -82,16 +90,42 @@ class CentralConfig(Config):
     mode: Literal["central"] = "central"
     participation: float = Field(1.0, gt=0, le=1)
     train: TrainSettings = TrainSettings()
+    steps: tuple[Step, ...] = Field((), exclude=True)
 
     @model_validator(mode="after")
     def _rule_is_defined(self) -> Self:
-        self.defense.check(self.sample_size, self.attack.count(self.sample_size))
+        self.rule().check(self.sample_size, self.sampled_attackers)
         return self
 
     @property
     def sample_size(self) -> int:
         """How many clients are asked in a round."""
         return max(1, round(self.clients * self.participation))
+
+    @property
+    def sampled_attackers(self) -> int:
+        """How many of them attack, on average."""
+        return round(self.attack.count(self.clients) * self.participation)
+
+    def rule(self) -> Defense:
+        return Chain(steps=self.steps, rule=self.defense) if self.steps else self.defense
+
+    def check(self) -> None:
+        task = self.task()
+        if isinstance(self.attack, Backdoor):
+            self.attack.test_set(task)
+
+    def caveat(self) -> str | None:
+        assumed = self.defense.withstands(self.sample_size)
+        if assumed is None or assumed >= self.sampled_attackers:
+            return None
+        return f"{self.defense.name} assumes only {assumed} attackers: see defense.assumed-fraction"
+
+    def tables(self) -> dict[str, Any]:
+        steps = {"names": ",".join(step.name for step in self.steps)}
+        for step in self.steps:
+            steps |= step.model_dump(by_alias=True, exclude_none=True)
+        return super().tables() | ({"steps": steps} if self.steps else {})
 
 
 class GossipConfig(Config):
@@ -124,6 +158,16 @@ class GossipConfig(Config):
 
     def check(self) -> None:
         self.protocol().check()
+
+    def caveat(self) -> str | None:
+        for node, degree, attackers in _network(self).neighbourhoods():
+            assumed = self.defense.withstands(degree + 1)
+            if assumed is not None and attackers > assumed:
+                return (
+                    f"{self.defense.name} assumes {assumed} attackers at node {node}, which has "
+                    f"{attackers}: see defense.assumed-count"
+                )
+        return None
 
     def protocol(self) -> Protocol:
         return Protocol(

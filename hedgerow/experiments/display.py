@@ -32,6 +32,8 @@ class Display:
             f"{config.task().device}): {config.clients} clients, {threat}",
             style="bold",
         )
+        if caveat := config.caveat():
+            self._console.print(f"note: {caveat}", style="yellow")
 
     @contextmanager
     def progress(self, done: int, rounds: int) -> Iterator[Callable[[Mapping[str, Any]], None]]:
@@ -52,6 +54,11 @@ class Display:
                 bar.update(task, completed=line["round"], description=state)
                 if not live:
                     self._console.print(f"round {line['round']}/{rounds}  {state}")
+                if line.get("stand_in"):
+                    self._console.print(
+                        f"round {line['round']}: probes told nothing, so {line['stand_in']} judged",
+                        style="yellow",
+                    )
                 if refused == asked:
                     self._console.print(
                         f"round {line['round']}: NOBODY WAS ADMITTED", style="bold red"
@@ -73,6 +80,8 @@ class Display:
         if "accuracy_l2" in scores:
             shifted = [f"{scores[f'accuracy_{s}']:.3f} under {s.replace('_', ' ')}" for s in SHIFTS]
             say(f"shifted   {', '.join(shifted)}")
+        if "backdoor_accuracy" in scores:
+            say(f"backdoor  {scores['backdoor_accuracy']:.3f} of triggered images are misled")
         say(f"TPR       {tpr} of attackers' updates were refused")
         say(f"FPR       {fpr} of honest updates were refused")
         if tally.idle_rounds:

@@ -12,7 +12,8 @@ from pydantic import ValidationError
 
 from hedgerow.attacks import ATTACKS
 from hedgerow.defenses import DEFENSES
-from hedgerow.errors import HedgerowError, unknown
+from hedgerow.defenses.steps import STEPS, Step
+from hedgerow.errors import HedgerowError, named, unknown
 from hedgerow.experiments.config import MODES, Config
 from hedgerow.settings import Settings
 
@@ -49,9 +50,9 @@ def resolve(keys: Mapping[str, Any]) -> Config:
             table[leaf] = value
 
     mode = tables.get("mode", "central")
-    kind = _named("mode", mode, MODES)
-    defense = _named("defense.name", tables["defense"].pop("name", kind.default_defense), DEFENSES)
-    attack = _named("attack.name", tables["attack"].pop("name", _DEFAULT_ATTACK), ATTACKS)
+    kind = named("mode", mode, MODES)
+    defense = named("defense.name", tables["defense"].pop("name", kind.default_defense), DEFENSES)
+    attack = named("attack.name", tables["attack"].pop("name", _DEFAULT_ATTACK), ATTACKS)
     for name, modes in ((defense.name, defense.modes), (attack.name, attack.modes())):
         if mode not in modes:
             raise HedgerowError(f"{name} needs mode = {modes[0]!r}, not {mode!r}")
@@ -59,6 +60,8 @@ def resolve(keys: Mapping[str, Any]) -> Config:
         tables["attack"] = {**attack.gossip_defaults, **tables["attack"]}
     tables["defense"] = _validated(defense, tables["defense"], defense.name, "defense.")
     tables["attack"] = _validated(attack, tables["attack"], attack.name, "attack.")
+    if "steps" in tables:
+        tables["steps"] = _steps(tables["steps"])
     return _validated(kind, tables, f"{mode} mode")
 
 
@@ -69,6 +72,10 @@ def known_keys() -> Mapping[str, type | None]:
     for kind in MODES.values():
         keys.update(_fields(kind))
     keys["mode"] = str
+    keys["steps.names"] = str
+    for step in STEPS.values():
+        keys.update(_fields(step, "steps."))
+    del keys["steps"]
     for section, registry in _METHODS.items():
         keys[f"{section}.name"] = str
         for method in registry.values():
@@ -102,9 +109,9 @@ def read_file(path: Path) -> Keys:
 def parse_assignment(text: str) -> Keys:
     """Read KEY=VALUE. The value is TOML, but text needs no quotes."""
     key, equals, value = (part.strip() for part in text.partition("="))
-    if not (equals and value):
+    if not (equals and value.strip("\"'")):
         raise HedgerowError(f"--set takes KEY=VALUE, not {text!r}")
-    with suppress(tomllib.TOMLDecodeError, RecursionError):
+    with suppress(ValueError, RecursionError):
         literal = f"0{value}" if value.startswith(".") else value  # TOML has no ".5"
         parsed = tomllib.loads(f"value = {literal}")["value"]
         if isinstance(parsed, str) or known_keys().get(key) is not str:
@@ -116,16 +123,22 @@ def with_preset(keys: Mapping[str, Any]) -> Keys:
     """Lay keys over the preset that they name, if any."""
     if "preset" not in keys:
         return dict(keys)
-    name = keys["preset"]
-    if name not in PRESETS:
-        raise unknown("preset", name, PRESETS)
-    return {**flatten(tomllib.loads(PRESETS[name].read_text("utf-8"))), **keys}
+    preset = named("preset", keys["preset"], PRESETS)
+    return {**flatten(tomllib.loads(preset.read_text("utf-8"))), **keys}
 
 
-def _named(key: str, name: str, registry: Mapping[str, type[SettingsT]]) -> type[SettingsT]:
-    if name not in registry:
-        raise unknown(key, name, registry)
-    return registry[name]
+def _steps(table: Keys) -> tuple[Step, ...]:
+    """Build the steps that `names` lists. Each takes those of the other options that it knows."""
+    names = [name.strip() for name in table.pop("names", "").split(",") if name.strip()]
+    steps, unused = [], set(table)
+    for name in names:
+        kind = named("step", name, STEPS)
+        options = {f.alias: table[f.alias] for f in kind.model_fields.values() if f.alias in table}
+        steps.append(_validated(kind, options, name, "steps."))
+        unused -= options.keys()
+    if unused:
+        raise HedgerowError(f"steps.{min(unused)} is not an option of any step in steps.names")
+    return tuple(steps)
 
 
 def _validated(kind: type[SettingsT], table: Keys, owner: str, prefix: str = "") -> SettingsT:
@@ -145,7 +158,7 @@ def _validated(kind: type[SettingsT], table: Keys, owner: str, prefix: str = "")
 def _fields(kind: type[Settings], prefix: str = "") -> Iterator[tuple[str, type | None]]:
     for field in kind.model_fields.values():
         key = f"{prefix}{field.alias}"
-        types = _types_in(field.annotation)
+        types = [] if key == "steps" else _types_in(field.annotation)
         tables = [t for t in types if isinstance(t, type) and issubclass(t, Settings)]
         if tables:
             yield from _fields(tables[0], f"{key}.")

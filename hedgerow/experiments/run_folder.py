@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.config import Config
 from hedgerow.layout import Arrays
+from hedgerow.settings import absolute
 
 FORMAT = 1
 
@@ -33,7 +34,7 @@ class Checkpoint:
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().absolute()
+        self.path = absolute(path)
         self.config_file = self.path / "config.toml"
         self._rounds_file = self.path / "rounds.jsonl"
         self._checkpoint_file = self.path / "checkpoint.pt"
@@ -86,6 +87,9 @@ class RunFolder:
         try:
             checkpoint = self._read_checkpoint() if self._checkpoint_file.exists() else None
             finished = checkpoint.round if checkpoint else 0
+            summary = self.path / "summary.json"
+            if not checkpoint and summary.exists() and json.loads(summary.read_bytes())["rounds"]:
+                raise ValueError("its checkpoint is gone, and starting again would lose its model")
             self._rounds_file.touch()
             texts = self._rounds_file.read_bytes().splitlines(keepends=True)
             lines: list[dict[str, Any]] = []

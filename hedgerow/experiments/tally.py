@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-_STALLED_REPORTS = 5
-_SCORES = ("accuracy", "worst_accuracy", "disagreement")
+_SCORES = ("accuracy", "worst_accuracy", "disagreement", "backdoor_accuracy")
 
 Line = Mapping[str, Any]
 """One line of `rounds.jsonl`."""
@@ -34,8 +33,8 @@ class Tally:
     scores: dict[str, float | None] = field(default_factory=lambda: {"accuracy": None})
     idle_rounds: int = 0
     """Rounds that admitted nobody."""
-    idle_streak: int = 0
-    idle_reports: int = 0
+    admitting: list[bool] = field(default_factory=list)
+    """For each line, whether anyone was admitted."""
     asked: Counter[int] = field(default_factory=Counter)
     reasons: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
@@ -47,17 +46,8 @@ class Tally:
         self.asked.update(asked)
         for client, reasons in refused.items():
             self.reasons[client].update(reasons)
-        if refused_of(line)[0] < asked.total():
-            self.idle_streak = self.idle_reports = 0
-        else:
-            self.idle_rounds += span
-            self.idle_streak += span
-            self.idle_reports += 1
-
-    @property
-    def stalled(self) -> bool:
-        """Whether the run ended without training: in all its reports, or in its last few."""
-        return self.idle_streak == self.rounds or self.idle_reports >= _STALLED_REPORTS
+        self.admitting.append(refused_of(line)[0] < asked.total())
+        self.idle_rounds += 0 if self.admitting[-1] else span
 
     def refused_share(self, attackers: bool) -> float | None:
         """The TPR over the attackers, or the FPR over the honest clients."""

@@ -1,6 +1,7 @@
 """The attackers of a gossip run. They hold no data, and craft a model for each receiver."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -19,13 +20,22 @@ class Adversary:
         self._attack, self._network, self._task, self._seed = attack, network, task, seed
         victims = np.intersect1d(network.edges.receivers[network.hostile], network.honest)
         self._groups = network.groups(victims.tolist(), task.layout.size, task.device)
+        self._edges = torch.from_numpy(
+            np.intersect1d(np.flatnonzero(network.hostile), network.into(victims))
+        ).to(task.device)
         labels = task.train.labels.cpu().numpy()
         held = [np.bincount(labels[shard], minlength=task.classes) > 0 for shard in task.shards]
         self._held = torch.from_numpy(np.array(held)).to(task.device)
 
     def forge(self, number: int, honest: Mail) -> Mail:
         """Return what the attackers send, having seen what the honest nodes send."""
-        generator = torch_generator(self._seed, number, "attack")
+        # One draw for all edges, since how receivers are grouped depends on the device.
+        shape = len(self._edges), self._task.layout.size
+        draw = cache(
+            lambda: torch.randn(shape, generator=torch_generator(self._seed, number, "attack")).to(
+                honest.models
+            )
+        )
         rows, forged, count = torch.full_like(honest.rows, NOTHING), [honest.models[:0]], 0
         for group in self._groups if len(honest.models) else []:
             sources = honest.rows[group.edges]
@@ -40,7 +50,7 @@ class Adversary:
                 ),
                 hostile=group.hostile,
                 own_class_biases=partial(self._own_class_biases, group),
-                generator=generator,
+                noise=partial(self._noise, group, draw),
             )
             models = self._attack.per_receiver(view)
             if len(models) == len(group.nodes):
@@ -51,6 +61,9 @@ class Adversary:
             forged.append(models)
             count += len(models)
         return Mail(torch.cat(forged), rows)
+
+    def _noise(self, group: Group, draw: Callable[[], Tensor]) -> Tensor:
+        return draw()[torch.searchsorted(self._edges, group.edges[group.hostile])]
 
     def _own_class_biases(self, group: Group) -> Tensor:
         """For each receiver, the change of weights that adds one to the logits of its classes."""

@@ -44,6 +44,11 @@ class Network:
         """For each edge, whether an attacker sends on it."""
         return ~np.isin(self.edges.senders, self.honest)
 
+    def neighbourhoods(self) -> list[tuple[int, int, int]]:
+        """Each honest node, with its degree and the number of attackers next to it."""
+        nearby = np.bincount(self.edges.receivers, self.hostile)
+        return [(n, int(self.edges.places[n]) - 1, int(nearby[n])) for n in self.honest.tolist()]
+
     def into(self, nodes: Indices) -> Indices:
         """The edges that reach these nodes."""
         return np.flatnonzero(np.isin(self.edges.receivers, nodes))

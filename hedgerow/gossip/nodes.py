@@ -11,6 +11,7 @@ from torch.nn.functional import one_hot
 
 from hedgerow.defenses import Context, Defense, Inbox
 from hedgerow.defenses.base import Local, Measure
+from hedgerow.defenses.peer import PeerDefense
 from hedgerow.errors import ConditionError
 from hedgerow.gossip.mail import MISSING, NOTHING, Mail
 from hedgerow.gossip.network import Group, Network
@@ -41,13 +42,18 @@ class Protocol:
 
     def check(self) -> None:
         """Raise if the rule's condition fails at some node."""
-        edges = self.network.edges
-        nearby = np.bincount(edges.receivers, self.network.hostile).astype(int)
-        for node in self.network.honest.tolist():
+        if (
+            isinstance(self.defense, PeerDefense)
+            and self.defense.needs_a_nonzero_start
+            and not self.task.vector(self.task.initial).any()
+        ):
+            raise ConditionError(
+                f"{self.defense.name} cannot start from zero: set model.random-start = true"
+            )
+        for node, degree, attackers in self.network.neighbourhoods():
             try:
-                self.defense.check(int(edges.places[node]), int(nearby[node]))
+                self.defense.check_node(degree, attackers)
             except ConditionError as error:
-                degree = edges.places[node] - 1
                 raise ConditionError(
                     f"at node {node}, with {degree} neighbours: {error}"
                 ) from error
@@ -160,7 +166,7 @@ class Nodes:
         counts = torch.stack([heard.sum(dim=1), (group.hostile & heard).sum(dim=1)], dim=1)
         for row, (places, nearby) in enumerate(counts.tolist()):
             try:
-                self._protocol.defense.check(places, nearby)
+                self._protocol.defense.check_node(places - 1, nearby)
             except ConditionError as error:
                 broken[f"round skipped: {error}"][row] = True
         return dict(broken)

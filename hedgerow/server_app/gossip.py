@@ -1,5 +1,6 @@
 """Drives a gossip run. It starts the hosts, relays between them and scores; it never aggregates."""
 
+import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +38,10 @@ class GossipDriver:
         self._network, self._blocks = config.protocol().network, config.blocks()
         self._inbound = [self._network.into(block) for block in self._blocks]
         self._wanted = [set(wire.edge_names(self._network, edges)) for edges in self._inbound]
+        edges = self._network.edges
+        self._graph = hashlib.sha256(
+            edges.senders.tobytes() + edges.receivers.tobytes()
+        ).hexdigest()
         self._progress: list[Arrays] = []
         self._refusals: dict[str, Indices] = {}
         self._failures: dict[int, str] = {}
@@ -45,6 +50,8 @@ class GossipDriver:
         return self._checkpoint(0, [{} for _ in self._blocks])
 
     def advance(self, last: Checkpoint) -> tuple[Checkpoint, dict[str, Any]]:
+        if last.state["graph"] != self._graph:
+            raise HedgerowError("cannot resume: the graph is not the one that the run began on")
         first = last.round + 1
         end = min(last.round + self._config.span, self._config.rounds)
         self._progress = [
@@ -81,7 +88,7 @@ class GossipDriver:
             self._hosts.ask("train.gossip", requests, self._config.timeout)
         ):
             try:
-                answer = self._read(reply, self._blocks[index])
+                answer = self._read(reply, index)
             except ValueError as error:
                 failed += 1
                 self._failures[index] = str(error)
@@ -90,9 +97,7 @@ class GossipDriver:
             self._progress[index] = answer.progress
             sent |= answer.mail
             for reason, counts in answer.refusals.items():
-                self._refusals[reason][self._inbound[index]] += counts[self._inbound[index]].clip(
-                    0, last - first + 1
-                )
+                self._refusals[reason][self._inbound[index]] += counts.clip(0, last - first + 1)
         if failed == len(requests):
             raise HedgerowError(f"no host could play round {first}: {self._failures[0]}")
         return sent
@@ -111,12 +116,12 @@ class GossipDriver:
             self._failures[len(self._blocks)] = str(error)
             return {}
 
-    def _read(self, reply: Message | None, nodes: Indices) -> _Answer:
-        layout = self._task.layout
+    def _read(self, reply: Message | None, block: int) -> _Answer:
+        layout, nodes = self._task.layout, self._blocks[block]
         progress = _record(reply, blocks.PROGRESS)
         if wire.MODELS not in progress:
             raise ValueError("its reply holds no models")
-        counts = Slot("refusals", self._network.edges.senders.shape, np.dtype(np.int64))
+        counts = Slot("refusals", self._inbound[block].shape, np.dtype(np.int64))
         try:
             models = checked_array(
                 progress[wire.MODELS], Slot("", (len(nodes), layout.size), layout.dtype)
@@ -143,7 +148,9 @@ class GossipDriver:
         state = {
             i: {k: torch.tensor(v) for k, v in block.items()} for i, block in enumerate(progress)
         }
-        return Checkpoint(number, {**model, "nodes": self._network.honest}, b"", state)
+        return Checkpoint(
+            number, {**model, "nodes": self._network.honest}, b"", {**state, "graph": self._graph}
+        )
 
     def _scores(self, models: Tensor) -> dict[str, Any]:
         accuracies, _ = self._task.evaluate(models)

@@ -7,6 +7,7 @@ from flwr.serverapp import Grid
 
 from hedgerow.client_app import blocks
 from hedgerow.errors import HedgerowError
+from hedgerow.strategies.attributed import ask_each
 
 _POLL_SECONDS = 0.005
 _CONNECT_SECONDS = 120
@@ -28,24 +29,9 @@ class Hosts:
     def ask(
         self, kind: str, contents: list[RecordDict], timeout: float | None
     ) -> list[Message | None]:
-        """Give each content to a host, with the run's config. None stands for no answer in time.
-
-        Each answer is pulled by the id that was asked for: the sender that it names can be forged.
-        """
-        nodes, waiting = self.nodes(), {}
-        deadline = time.monotonic() + (timeout or float("inf"))
+        """Give each content to a host, with the run's config. None stands for no answer in time."""
+        nodes, messages = self.nodes(), []
         for index, content in enumerate(contents):
             content[blocks.RUN] = self._run
-            for key in self._grid.push_messages(
-                [Message(content, nodes[index % len(nodes)], kind)]
-            ):
-                waiting[index] = key
-        answers: list[Message | None] = [None] * len(contents)
-        while waiting and time.monotonic() < deadline:
-            for index, key in list(waiting.items()):
-                answers[index] = next(iter(self._grid.pull_messages([key])), None)
-                if answers[index] is not None:
-                    del waiting[index]
-            if waiting:
-                time.sleep(_POLL_SECONDS)
-        return answers
+            messages.append(Message(content, nodes[index % len(nodes)], kind))
+        return ask_each(self._grid, messages, timeout, _POLL_SECONDS)

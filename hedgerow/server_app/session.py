@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from hedgerow.errors import NobodyAdmittedError
+from hedgerow.errors import NobodyAdmittedError, is_stalled
 from hedgerow.experiments.config import Config
 from hedgerow.experiments.display import Display
 from hedgerow.experiments.run_folder import Checkpoint, RunFolder
@@ -46,8 +46,8 @@ def complete(driver: Driver, config: Config, folder: RunFolder) -> None:
         if config.shift:
             tally.scores |= config.shift.accuracies(config.task(), driver.models(checkpoint))
         display.summary(tally, folder.path)
-        if tally.stalled:
-            raise NobodyAdmittedError(f"nobody was admitted in the last {tally.idle_streak} rounds")
+        if is_stalled(tally.admitting):
+            raise NobodyAdmittedError("training stalled: nobody was admitted in the last rounds")
         status = "completed"
     except KeyboardInterrupt:
         status = "interrupted"

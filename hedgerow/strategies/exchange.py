@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from flwr.app import ArrayRecord, Message
 from torch import Tensor
 
 from hedgerow.layout import Layout
-from hedgerow.records import from_record
+from hedgerow.records import from_record, model_key
 from hedgerow.strategies.screening import Reply, screen
 
 
@@ -30,7 +31,7 @@ def harvest(
     kept: dict[int, Reply] = {}
     last_record, start = None, {}
     for node, reply in valid.items():
-        record = next(record for record in sent[node].values() if isinstance(record, ArrayRecord))
+        record = cast(ArrayRecord, sent[node][model_key(sent[node])])
         if record is not last_record:  # outside probes, everyone is sent the same record
             last_record, start = record, from_record(record)
         row = updates[len(kept)]

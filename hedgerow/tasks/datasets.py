@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,11 @@ class Dataset:
     train: Examples
     test: Examples
     classes: int
+    black_and_white: tuple[float, float] | None = None
+    """For images: what the darkest and brightest pixels become."""
+
+    def to(self, device: torch.device) -> "Dataset":
+        return replace(self, train=self.train.to(device), test=self.test.to(device))
 
 
 def _grey_images(images: NDArray[Any], labels: NDArray[Any], mean: float, std: float) -> Examples:
@@ -51,11 +56,13 @@ def _digits(path: Path | None) -> Dataset:
     digits = load_digits()
     # One split for every seed, so that all runs are scored on the same images.
     test, train = np.split(numpy_generator("digits").permutation(len(digits.target)), [360])
-    examples = partial(_grey_images, mean=4.884, std=6.017)
+    mean, std = 4.884, 6.017
+    examples = partial(_grey_images, mean=mean, std=std)
     return Dataset(
         examples(digits.images[train], digits.target[train]),
         examples(digits.images[test], digits.target[test]),
         _CLASSES,
+        black_and_white=(-mean / std, (16 - mean) / std),
     )
 
 
@@ -72,7 +79,7 @@ def _idx_images(path: Path | None, *, torchvision_name: str, mean: float, std: f
         raise HedgerowError(f"the training and test images in {folder} differ in size")
     if (highest := int(max(train.labels.max(), test.labels.max()))) >= _CLASSES:
         raise HedgerowError(f"a label file in {folder} holds class {highest}: expected 0 to 9")
-    return Dataset(train, test, _CLASSES)
+    return Dataset(train, test, _CLASSES, black_and_white=(-mean / std, (255 - mean) / std))
 
 
 def _fetch_idx(torchvision_name: str, cache: Path) -> None:

@@ -5,7 +5,7 @@ from math import sqrt
 from typing import Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
 from hedgerow.errors import HedgerowError
@@ -14,15 +14,17 @@ from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.stack import stacked
 from hedgerow.tasks.task import Task, example_losses
 
+_LARGEST_RATE = 1e30  # torch refuses a step size that float32 cannot hold
+
 
 class SgdSettings(Settings):
-    lr: PositiveFloat = 0.2
+    lr: float = Field(0.2, gt=0, le=_LARGEST_RATE)
     schedule: Literal["geometric", "inverse-sqrt", "steps"] = "geometric"
-    final_lr: PositiveFloat | None = None
+    final_lr: float | None = Field(None, gt=0, le=_LARGEST_RATE)
     decay: float = Field(0.9, gt=0, le=1)
     decay_every: PositiveInt = 100
-    weight_decay: NonNegativeFloat = 0.0
-    batch_size: PositiveInt = 16
+    weight_decay: float = Field(0.0, ge=0, le=1e6)
+    batch_size: int = Field(16, ge=1, le=10**9)
 
     @model_validator(mode="after")
     def _one_schedule(self) -> "SgdSettings":
@@ -40,7 +42,7 @@ class SgdSettings(Settings):
 
 
 class TrainSettings(SgdSettings):
-    epochs: PositiveInt = 2
+    epochs: int = Field(2, ge=1, le=10_000)
 
 
 class StepSettings(SgdSettings):
@@ -50,26 +52,24 @@ class StepSettings(SgdSettings):
 
 
 class Sgd:
-    """Plain or distributionally robust SGD. `labels` replace those of the whole training set."""
+    """Plain or distributionally robust SGD."""
 
     def __init__(
         self,
         task: Task,
         settings: SgdSettings,
         dro: DroSettings | None = None,
-        labels: Tensor | None = None,
     ) -> None:
         self._task = task
         self._weight_decay = settings.weight_decay
         self._dro = dro
-        self._labels = task.train.labels if labels is None else labels
         self._forward = stacked(task.module)
 
     def step(
         self, parameters: Mapping[str, Tensor], rows: Tensor, shares: Tensor, rate: float
     ) -> None:
         """Move each model in place, on its `rows` of the training set weighted by `shares`."""
-        inputs, labels = self._task.inputs_at(rows), self._labels[rows]
+        inputs, labels = self._task.inputs_at(rows), self._task.train.labels[rows]
         if self._dro:
             inputs = self._dro.worst_inputs(
                 lambda moved: example_losses(self._forward(parameters, moved), labels), inputs

@@ -10,12 +10,12 @@ import torch
 from pydantic import PositiveFloat, PositiveInt, field_validator
 from torch import Tensor, nn
 
-from hedgerow.errors import HedgerowError, unknown
+from hedgerow.errors import HedgerowError, named
 from hedgerow.layout import Arrays, Layout
 from hedgerow.seeds import derive_seed, numpy_generator
 from hedgerow.settings import Settings, UserPath
 from hedgerow.tasks import partitions
-from hedgerow.tasks.datasets import DATASETS, Dataset, Examples
+from hedgerow.tasks.datasets import DATASETS, Dataset
 from hedgerow.tasks.models import MODELS
 from hedgerow.tasks.stack import stacked
 
@@ -32,27 +32,24 @@ class DataSettings(Settings):
     @field_validator("name")
     @classmethod
     def _known(cls, name: str) -> str:
-        if name not in DATASETS:
-            raise unknown("data.name", name, DATASETS)
+        named("data.name", name, DATASETS)
         return name
 
 
 class ModelSettings(Settings):
     name: str = "mlp"
+    random_start: bool = False
+    """Whether the linear and logistic models start at random, like the others, and not at zero."""
 
     @field_validator("name")
     @classmethod
     def _known(cls, name: str) -> str:
-        if name not in MODELS:
-            raise unknown("model.name", name, MODELS)
+        named("model.name", name, MODELS)
         return name
 
 
-@dataclass(frozen=True)
-class Task:
-    train: Examples
-    test: Examples
-    classes: int
+@dataclass(frozen=True, kw_only=True)
+class Task(Dataset):
     shards: list[partitions.Indices]
     module: nn.Module
     initial: Arrays
@@ -108,11 +105,12 @@ def load_task(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, "model"))
         module = MODELS[model.name](tuple(dataset.train.inputs.shape[1:]), dataset.classes)
+        if model.random_start:
+            for layer in module.modules():
+                getattr(layer, "reset_parameters", lambda: None)()
     initial = {name: tensor.numpy().copy() for name, tensor in module.state_dict().items()}
     return Task(
-        train=dataset.train.to(target),
-        test=dataset.test.to(target),
-        classes=dataset.classes,
+        **vars(dataset.to(target)),
         shards=shards,
         module=module.to(target),
         initial=initial,
@@ -130,7 +128,10 @@ def _find_device(name: str) -> torch.device:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise HedgerowError(f"device = {name!r}, but torch sees {torch.cuda.device_count()} GPUs")
+        raise HedgerowError(
+            f"device = {name!r}, but torch sees {torch.cuda.device_count()} GPUs "
+            "(flwr run gives clients none unless client-resources-num-gpus is set)"
+        )
     return device
 
 

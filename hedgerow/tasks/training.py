@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from hedgerow.tasks.partitions import Indices
-from hedgerow.tasks.sgd import Sgd, TrainSettings
+from hedgerow.tasks.sgd import Sgd
 from hedgerow.tasks.task import Task
 
 # How many numbers, weights and inputs together, a cohort may hold at one step.
@@ -31,11 +31,8 @@ class Job:
     """Steps x batch size: rows of the training set, padded at the end of each epoch."""
 
 
-def draw_batches(
-    shard: Indices, settings: TrainSettings, generator: np.random.Generator
-) -> Indices:
-    size = settings.batch_size
-    batches = np.full((settings.epochs, -(-len(shard) // size) * size), _PADDING)
+def draw_batches(shard: Indices, epochs: int, size: int, generator: np.random.Generator) -> Indices:
+    batches = np.full((epochs, -(-len(shard) // size) * size), _PADDING)
     for epoch in batches:
         epoch[: len(shard)] = generator.permutation(shard)
     return batches.reshape(-1, size)

@@ -7,7 +7,7 @@ from typing import Literal
 import networkx as nx
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from hedgerow.errors import HedgerowError, unknown
+from hedgerow.errors import HedgerowError, named
 from hedgerow.seeds import derive_seed
 from hedgerow.settings import Settings, UserPath
 from hedgerow.topologies.edge_list import MAX_EDGES, read_edge_list
@@ -26,8 +26,7 @@ class TopologySettings(Settings):
     @field_validator("name")
     @classmethod
     def _known(cls, name: str) -> str:
-        if name not in TOPOLOGIES:
-            raise unknown("topology.name", name, TOPOLOGIES)
+        named("topology.name", name, TOPOLOGIES)
         return name
 
     @model_validator(mode="after")
@@ -44,9 +43,16 @@ class TopologySettings(Settings):
             parts = nx.number_connected_components(graph.subgraph(honest))
             if parts == 1:
                 return graph
-        remedy = "make it denser, or use fewer attackers"
-        tried = f"in each of {_DRAWS} draws of" if random else f"into {parts} parts on"
-        raise HedgerowError(f"the honest nodes fall apart {tried} the {self.name} graph: {remedy}")
+        if random:
+            raise HedgerowError(
+                f"the honest nodes fall apart in each of {_DRAWS} draws of the {self.name} graph: "
+                "make it denser, or use fewer attackers"
+            )
+        apart = min(nx.connected_components(graph.subgraph(honest)), key=len)
+        raise HedgerowError(
+            f"the honest nodes fall into {parts} parts on the {self.name} graph, one of them with "
+            f"node {min(apart)}: join them, lower attack.fraction, or choose attack.nodes"
+        )
 
 
 def _check_size(edges: float) -> None:

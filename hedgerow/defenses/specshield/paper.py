@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from hedgerow.defenses.base import Context, Defense, Outcome
+from hedgerow.defenses.geometry import oversized
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.specshield.budget import Budget
 from hedgerow.defenses.specshield.spectrum import (
@@ -21,6 +22,8 @@ from hedgerow.defenses.specshield.spectrum import (
     unit,
 )
 
+# Eq. 5 hides a model's size. This is far past anything that the paper's attacks send.
+_ABSURD = 10_000
 _OUTSIDE = "outside the cluster that changed most"
 
 
@@ -28,7 +31,7 @@ class SpecShieldPaper(Defense):
     """Algorithm 1 as printed: keeps the one cluster whose wavelet features change most."""
 
     name = "specshield-paper"
-    modes = ("central",)
+    knows_clients = True
     epsilon: PositiveFloat = 0.0001
     budget: Budget | None = None
     """If given, one of the paper's bounds sets epsilon instead."""
@@ -61,14 +64,24 @@ class SpecShieldPaper(Defense):
             notes = self._detect(
                 inbox, context.reference, probes, answers, np.flatnonzero(answered)
             )
-            state.update(
-                {client: client in notes and notes[client]["passed"] for client in inbox.clients}
-            )
+            state.update({client: notes.get(client, {}).get("passed") for client in inbox.clients})
             if self.aggregate != "unprobed":
                 updates = answers + probes if self.aggregate == "probed" else answers
-        benign = inbox.heard.new_tensor([[state.get(client, False) for client in inbox.clients]])
-        aggregate = Inbox.at_server(updates).average(inbox.weights * benign)
-        return Outcome(aggregate, {_OUTSIDE: ~benign}, state, notes)
+        benign = inbox.heard.new_tensor([[bool(state.get(client)) for client in inbox.clients]])
+        averaged = Inbox.at_server(updates)
+        absurd = oversized(averaged.norms(), _ABSURD)[None]
+        aggregate = averaged.average(inbox.weights * (benign & ~absurd))
+        unjudged = inbox.heard.new_tensor([[state.get(client) is None for client in inbox.clients]])
+        return Outcome(
+            aggregate,
+            {
+                "did not answer the latest probe": unjudged,
+                _OUTSIDE: ~benign,
+                "an update over 10,000 times the usual size": absurd,
+            },
+            state,
+            notes,
+        )
 
     def _detect(
         self,

@@ -7,7 +7,7 @@ as against it, whatever the other clients do.
 """
 
 from dataclasses import dataclass
-from math import log, sqrt
+from math import inf, log, sqrt
 
 import numpy as np
 
@@ -26,6 +26,8 @@ class Reading:
     """Evidence that the client's update works against the probe, as training does."""
     carry: float
     """Evidence that its model still holds some of the probe, and so began from the one sent."""
+    retained: float
+    """The share of the probe that its model still holds."""
     profile: list[float]
     """For each wavelet band: cosine with minus the probe, share of the energy, and entropy."""
 
@@ -77,6 +79,7 @@ class Prober:
         return Reading(
             push=signed_rank(pushed, rounding),
             carry=signed_rank(epsilon * extent - pushed, rounding),
+            retained=1 - float(pushed.sum()) / (dot(epsilon, extent) or inf),
             profile=_profile(response, probe),
         )
 

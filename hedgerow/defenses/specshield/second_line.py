@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from hedgerow.defenses import geometry
+from hedgerow.defenses.geometry import shrinkage, usual_size
 from hedgerow.defenses.inbox import squared_distances
 
 # Multiples of the median among the proven clients.
@@ -28,27 +30,41 @@ class Blend:
     oversized: Tensor
     opposed: Tensor
     headings: Tensor
+    norms: Tensor
+    doubted: Tensor
+    """Those refused, and those that only this round went clearly against the rest."""
 
 
-def blend(gram: Tensor, claimed: Tensor, headings: Tensor) -> Blend:
-    """Weigh updates, given their inner products, example counts and past headings."""
+def blend(gram: Tensor, claimed: Tensor, headings: Tensor, absent: Tensor) -> Blend:
+    """Weigh updates, given their inner products, example counts and past headings.
+
+    `absent` holds the last norms of proven clients outside this round's sample, in which a
+    minority of attackers can be the majority.
+    """
     norms = gram.diagonal().sqrt()
-    typical = norms[norms > 0].median() if norms.any() else norms.new_ones(())
+    typical = usual_size(torch.cat([norms, absent]))
     oversized = norms > _REFUSE_NORM * typical
     votes = _votes(gram) * ~oversized
     gram = gram.where(~(oversized[:, None] | oversized), 0.0)
 
-    shrink = (_CLIP_NORM * typical / norms).clamp(max=1)
+    shrink = shrinkage(norms, _CLIP_NORM * typical)
     # Near convergence honest updates cancel out, so a round counts only as far as they agree.
     cosines = _cosines(gram, votes * (headings >= 0))
     headings = _MEMORY * headings + cosines.median().clamp(min=0) * cosines
-    centre = headings.median()
-    # The MAD of a few clients is itself uncertain, so their limit is wider.
-    spread = 1.4826 * (headings - centre).abs().median() * (1 + _FEW / len(headings))
-    opposed = (headings < 0) & (headings < centre - _OPPOSED_MADS * spread) & ~oversized
+    opposed = _far_below(headings) & ~oversized
 
     weights = votes * ~opposed * claimed.clamp(max=_CAP_WEIGHT * claimed.median())
-    return Blend((shrink * weights / weights.sum()).nan_to_num(0.0), oversized, opposed, headings)
+    coefficients = (shrink * weights / weights.sum()).nan_to_num(0.0)
+    return Blend(
+        coefficients, oversized, opposed, headings, norms, oversized | opposed | _far_below(cosines)
+    )
+
+
+def _far_below(values: Tensor) -> Tensor:
+    centre = values.median()
+    # The MAD of a few clients is itself uncertain, so their limit is wider.
+    spread = 1.4826 * (values - centre).abs().median() * (1 + _FEW / len(values))
+    return (values < 0) & (values < centre - _OPPOSED_MADS * spread)
 
 
 def _votes(gram: Tensor) -> Tensor:
@@ -60,8 +76,7 @@ def _votes(gram: Tensor) -> Tensor:
 
 def _cosines(gram: Tensor, votes: Tensor) -> Tensor:
     """Each update's cosine with the sum of the other updates' directions."""
-    norms = gram.diagonal().sqrt()
-    cosines = (gram / norms / norms[:, None]).nan_to_num(0.0)
+    cosines = geometry.cosines(gram)
     others = votes.repeat(len(votes), 1).fill_diagonal_(0)
     lengths = ((others @ cosines) * others).sum(dim=1).sqrt()
     return ((others * cosines).sum(dim=1) / lengths).nan_to_num(0.0, 0.0, 0.0)

@@ -1,36 +1,31 @@
-"""The default defence: admit the clients whose answers to FGSM probes prove that they train."""
+"""The default defence: admit the clients that answer FGSM probes as training does."""
 
-from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor
 
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.inbox import Inbox
-from hedgerow.defenses.specshield.probe import Prober, Reading
-from hedgerow.defenses.specshield.second_line import blend
-from hedgerow.defenses.specshield.spectrum import BANDS, NOISE, Floats, cluster
-from hedgerow.defenses.specshield.standing import SCALES, Standing
-from hedgerow.seeds import derive_seed
+from hedgerow.defenses.median import Median, coordinate_median
+from hedgerow.defenses.specshield.examiner import Examiner, Notes, Standings
+from hedgerow.defenses.specshield.second_line import Blend, blend
+from hedgerow.defenses.specshield.standing import Standing
+from hedgerow.seeds import derive_seed, numpy_generator
 
 AUDIT_EVERY = 10
-_PROBES_A_ROUND = 3
-_BLOCKS_A_ROUND = 48  # a tiny model has too few coins for one probe to prove anything
-_AUDIT_BAR = 2.5
-_RADIUS, _MIN_SAMPLES = 1.0, 3
-
-Standings = dict[int, Standing]
-Notes = dict[int, dict[str, Any]]
+_ALARM_GAP = 3
+# Even with nine attackers in ten, so many clients hold an honest one 999 times in 1000.
+_CENSUS = 66
 
 
 class SpecShield(Defense):
-    """Admits the clients that FGSM probes prove to be training. Needs no honest majority."""
+    """Admits the clients that answer FGSM probes as training does. Needs no honest majority."""
 
     name = "specshield"
-    modes = ("central",)
+    knows_clients = True
     bar: PositiveFloat = 4.0
     """The evidence, in standard deviations, that proves a client."""
     company: float = Field(1.0, ge=0, le=1)
@@ -39,137 +34,137 @@ class SpecShield(Defense):
     """One secret round in so many probes the proven clients again."""
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
-        standings = {client: Standing(**context.state.get(client, {})) for client in inbox.clients}
-        notes = self._examine(standings, inbox, context)
+        remembered = context.state.get("clients", {})
+        standings = {
+            c: Standing(**remembered.get(c, {})) for c in sorted({*remembered, *inbox.clients})
+        }
+        notes = self._examine(self._due(standings, inbox, context), standings, inbox, context)
+        if _uninformative(standings):
+            notes |= self._take_census(standings, context)
 
-        places: dict[str, list[int]] = defaultdict(list)
-        proven: list[int] = []
-        for place, standing in enumerate(standings.values()):
-            (proven if standing.proven else places[standing.reason]).append(place)
-        coefficients = torch.zeros(len(standings), dtype=torch.float64)
-        if proven:
-            clients = [inbox.clients[place] for place in proven]
-            past = coefficients.new_tensor([standings[client].heading for client in clients])
-            gram = inbox.gram()[0].cpu()[proven][:, proven]
-            mix = blend(gram, inbox.weights[0].cpu()[proven].double(), past)
-            coefficients[proven] = mix.coefficients
-            places["an update over ten times the usual size"] = _where(proven, mix.oversized)
-            places["keeps pulling against the other proven clients"] = _where(proven, mix.opposed)
-            for client, heading in zip(clients, mix.headings.tolist(), strict=True):
-                standings[client] = replace(standings[client], heading=heading)
+        alarmed = context.state.get("alarmed", -_ALARM_GAP)
+        if _uninformative(standings):
+            outcome = _judge_by_median(standings, inbox)
+        else:
+            gram = inbox.gram()[0].cpu()
+            mix = _blend(standings, inbox, gram)
+            # A new quarrel among the proven may mean that some have turned, perhaps a majority.
+            if mix and _new_doubt(standings, inbox, mix) and context.round >= alarmed + _ALARM_GAP:
+                alarmed = context.round
+                notes |= self._examine(
+                    [c for c in _proven(standings, inbox) if c not in notes],
+                    standings,
+                    inbox,
+                    context,
+                )
+                mix = _blend(standings, inbox, gram)
+            outcome = _judge_by_probes(standings, inbox, mix)
+        clients = {client: dict(vars(standing)) for client, standing in standings.items()}
+        return replace(outcome, state={"clients": clients, "alarmed": alarmed}, notes=notes)
 
-        return Outcome(
-            inbox.combine(coefficients[None].to(inbox.updates.device)),
-            refused={
-                reason: torch.isin(inbox.sources, inbox.sources.new_tensor(refused))
-                for reason, refused in places.items()
-            },
-            state={**context.state, **{client: dict(vars(s)) for client, s in standings.items()}},
-            notes=notes,
-        )
-
-    def _examine(self, standings: Standings, inbox: Inbox, context: Context) -> Notes:
-        """Probe those who are due, and bring `standings` up to date."""
-        audit = self._is_audit(context)
-        stalled = not any(standing.proven for standing in standings.values())
-        examined = [
-            client
-            for client, standing in standings.items()
-            if stalled or (audit if standing.proven else standing.due <= context.round)
-        ]
-        if not examined:
-            return {}
-        for client in examined:
-            if standings[client].proven:
-                standings[client] = standings[client].afresh()  # past honesty is no credit
-
-        prober = Prober(context.layout, context.reference.cpu().numpy())
-        updates = dict(zip(inbox.clients, inbox.updates.cpu().numpy(), strict=True))
-        notes: Notes = {}
-        pending = examined
-        for attempt in range(max(_PROBES_A_ROUND, _BLOCKS_A_ROUND // prober.blocks)):
-            scales = {client: SCALES[standings[client].rung] for client in pending}
-            for client, reading in _probe(prober, updates, scales, attempt, context).items():
-                standings[client] = standings[client].after(reading)
-            notes.update(self._judge(standings, pending))
-            failed = [client for client in pending if not notes[client]["passed"]]
-            for client in failed:
-                rung = (standings[client].rung + 1) % len(SCALES)
-                standings[client] = replace(standings[client], rung=rung)
-            stalled = stalled and len(failed) == len(pending)
-            pending = [
-                c for c in failed if stalled or standings[c].proven or standings[c].promising
-            ]
-            if not pending:
-                break
-
-        for client in examined:
-            if notes[client]["passed"]:
-                standings[client] = replace(standings[client], proven=True, wait=1)
-            else:
-                standings[client] = standings[client].deferred(context.round)
-        return notes
-
-    def _is_audit(self, context: Context) -> bool:
+    def _due(self, standings: Standings, inbox: Inbox, context: Context) -> list[int]:
         window, offset = divmod(context.round - 1, self.audit_every)
-        return offset == derive_seed(context.secret, "audit", window) % self.audit_every
+        audit = offset == derive_seed(context.secret, "audit", window) % self.audit_every
+        stalled = not (_proven(standings, inbox) or _uninformative(standings))
+        return [
+            client
+            for client in inbox.clients
+            if stalled
+            or (audit if standings[client].proven else standings[client].due <= context.round)
+        ]
 
-    def _judge(self, standings: Standings, probed: list[int]) -> Notes:
-        """Cluster the latest profiles, and hold each probed client to its cluster's bar."""
-        profiled = [client for client, standing in standings.items() if standing.profile]
-        notes: Notes = {client: {"passed": False} for client in probed}
-        if not profiled:
-            return notes
-        profiles = np.array([standings[client].profile for client in profiled])
-        evidence = np.array([standings[client].evidence for client in profiled])
-        labels, points = cluster(profiles, _RADIUS, _MIN_SAMPLES)
-        for row, client in enumerate(profiled):
-            if client not in notes:
-                continue
-            bar = self.bar
-            if labels[row] != NOISE:
-                usual = np.median(evidence[labels == labels[row]])
-                bar += self.company * (int(usual < bar / 4) - int(usual >= bar))
-            if standings[client].proven:
-                bar = min(bar, _AUDIT_BAR)
-            notes[client] = {
-                "passed": bool(evidence[row] > bar),
-                "evidence": round(float(evidence[row]), 2),
-                "bar": bar,
-                "probes": standings[client].probes,
-                "cluster": int(labels[row]),
-                "point": points[row].round(2).tolist(),
-                "profile": dict(
-                    zip(BANDS, profiles[row].reshape(len(BANDS), -1).round(4).tolist(), strict=True)
-                ),
-            }
+    def _examine(
+        self, clients: Iterable[int], standings: Standings, inbox: Inbox, context: Context
+    ) -> Notes:
+        rows = {client: row for row, client in enumerate(inbox.clients)}
+        updates = {client: inbox.updates[rows[client]].cpu().numpy() for client in clients}
+        trusted = [client for client in updates if standings[client].proven]
+        notes = Examiner(self.bar, self.company).examine(standings, updates, context)
+        if not all(standings[client].proven for client in trusted):
+            # Those found out helped to set everyone's heading.
+            standings.update(
+                {c: replace(standing, heading=0.0) for c, standing in standings.items()}
+            )
         return notes
 
+    def _take_census(self, standings: Standings, context: Context) -> Notes:
+        """Probe beyond the sample, so that attackers who fill it cannot switch the probes off."""
+        strangers = sorted(set(context.connected()) - standings.keys())
+        order = numpy_generator(context.secret, "census").permutation(len(strangers))
+        clients = sorted(strangers[index] for index in order[: max(0, _CENSUS - len(standings))])
+        if not clients:
+            return {}
+        standings.update(dict.fromkeys(clients, Standing()))
+        updates, answered = context.ask(clients, context.reference.expand(len(clients), -1))
+        present = [client for client, valid in zip(clients, answered, strict=True) if valid]
+        return self._examine(present, standings, Inbox.at_server(updates, clients), context)
 
-def _probe(
-    prober: Prober,
-    updates: dict[int, Floats],
-    scales: dict[int, float],
-    attempt: int,
-    context: Context,
-) -> dict[int, Reading | None]:
-    """Send each client in `scales` the global model plus, and then minus, its probe."""
-    clients = list(scales)
-    key = (context.secret, "coins", context.round, attempt)
-    probes = np.stack([prober.make(updates[c], scales[c], (*key, c)) for c in clients])
-    reference = context.reference.cpu()
-    plus, answered = context.ask(clients, reference + torch.from_numpy(probes))
-    # A client that missed the first half is spared the second, and the server a second timeout.
-    rows = np.flatnonzero(answered)
-    minus, answered = context.ask(
-        [clients[r] for r in rows], reference - torch.from_numpy(probes[rows])
+
+def _uninformative(standings: Standings) -> bool:
+    """Whether most clients wipe probes out, and not one responds. One honest responder ends it."""
+    everyone = standings.values()
+    return 2 * sum(s.forgets for s in everyone) > len(everyone) and not any(
+        s.responds for s in everyone
     )
-    readings: dict[int, Reading | None] = dict.fromkeys(clients)
-    for row, update, valid in zip(rows, minus.cpu().numpy(), answered, strict=True):
-        if valid:
-            readings[clients[row]] = prober.read(probes[row], plus[row].cpu().numpy(), update)
-    return readings
 
 
-def _where(places: list[int], mask: torch.Tensor) -> list[int]:
-    return [place for place, chosen in zip(places, mask.tolist(), strict=True) if chosen]
+def _proven(standings: Standings, inbox: Inbox) -> list[int]:
+    return [client for client in inbox.clients if standings[client].proven]
+
+
+def _blend(standings: Standings, inbox: Inbox, gram: Tensor) -> Blend | None:
+    places = torch.tensor([standings[client].proven for client in inbox.clients])
+    if not places.any():
+        return None
+    present = set(inbox.clients)
+    return blend(
+        gram[places][:, places],
+        claimed=inbox.weights[0].cpu()[places].double(),
+        headings=gram.new_tensor(
+            [standings[client].heading for client in _proven(standings, inbox)]
+        ),
+        absent=gram.new_tensor(
+            [s.size for c, s in standings.items() if s.proven and c not in present]
+        ),
+    )
+
+
+def _new_doubt(standings: Standings, inbox: Inbox, mix: Blend) -> bool:
+    doubts = zip(_proven(standings, inbox), mix.doubted.tolist(), strict=True)
+    return any(doubted and not standings[client].doubted for client, doubted in doubts)
+
+
+def _judge_by_probes(standings: Standings, inbox: Inbox, mix: Blend | None) -> Outcome:
+    """Blend the proven clients' updates, and note in their standings what the blend saw."""
+    reasons = {c: standings[c].reason for c in inbox.clients if not standings[c].proven}
+    coefficients = {}
+    for row, client in enumerate(_proven(standings, inbox)):
+        assert mix
+        coefficients[client] = float(mix.coefficients[row])
+        seen = float(mix.headings[row]), float(mix.norms[row]), bool(mix.doubted[row])
+        standings[client] = replace(
+            standings[client], heading=seen[0], size=seen[1], doubted=seen[2]
+        )
+        if mix.oversized[row]:
+            reasons[client] = "an update over ten times the usual size"
+        elif mix.opposed[row]:
+            reasons[client] = "keeps pulling against the other proven clients"
+    factors = inbox.updates.new_tensor([coefficients.get(client, 0.0) for client in inbox.clients])
+    return Outcome(inbox.combine(factors), _places(reasons, inbox))
+
+
+def _judge_by_median(standings: Standings, inbox: Inbox) -> Outcome:
+    """Converged clients wipe the probe out, so one that does not is still no honest client."""
+    reasons = {c: standings[c].reason for c in inbox.clients if not standings[c].forgets}
+    forgetting = inbox.heard.new_tensor([[client not in reasons for client in inbox.clients]])
+    median = coordinate_median(replace(inbox, heard=forgetting))
+    return Outcome(median, _places(reasons, inbox), stand_in=Median.name)
+
+
+def _places(reasons: dict[int, str], inbox: Inbox) -> dict[str, Tensor]:
+    return {
+        reason: inbox.heard.new_tensor(
+            [[reasons.get(client) == reason for client in inbox.clients]]
+        )
+        for reason in dict.fromkeys(reasons.values())
+    }

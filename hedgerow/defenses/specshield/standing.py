@@ -11,6 +11,7 @@ SCALES = (2.0, 3.0, 1.2, 4.5, 0.5, 0.2)
 _PROMISING = 1.0
 _CLEAR = 3.0
 _LONGEST_WAIT = 9
+_TRACE, _WIPED = 0.05, 0.3
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Standing:
     carry: float = 0.0
     last: tuple[float, float] | None = None
     """The latest reading's push and carry, or None if that probe got no valid answer."""
+    retained: float = 1.0
+    """The share of its latest probe that its model still held."""
     profile: list[float] | None = None
     rung: int = 0
     """The index in `SCALES` of its next probe."""
@@ -30,6 +33,10 @@ class Standing:
     wait: int = 1
     heading: float = 0.0
     """A fading sum of how far its updates go the way of the others."""
+    size: float = 0.0
+    """The norm of its latest update, while proven."""
+    doubted: bool = False
+    """Whether the second line refused that update."""
 
     @property
     def evidence(self) -> float:
@@ -38,6 +45,16 @@ class Standing:
     @property
     def promising(self) -> bool:
         return self.evidence >= _PROMISING
+
+    @property
+    def responds(self) -> bool:
+        """Whether its answers set it apart from a client that ignores the model sent."""
+        return self.proven and self.retained >= _TRACE
+
+    @property
+    def forgets(self) -> bool:
+        """Whether it wipes the probe out, as a forger does, and so does training to convergence."""
+        return abs(self.retained) < _WIPED and not self.responds
 
     @property
     def reason(self) -> str:
@@ -51,12 +68,16 @@ class Standing:
             return "returns a model that owes nothing to the one sent"
         return "not yet proven by its probes" if self.promising else "does not respond to probes"
 
+    def deserves_another_try(self, stalled: bool) -> bool:
+        """Whether a failed probe is followed by another in the same round."""
+        return self.proven or self.promising or (stalled and not self.forgets)
+
     def afresh(self) -> "Standing":
         return replace(self, probes=0, push=0.0, carry=0.0)
 
     def after(self, reading: Reading | None) -> "Standing":
         if reading is None:
-            return replace(self, last=None)
+            return replace(self, last=None, retained=1.0)
         # A bad start must not be a debt for good: that would be a ban.
         before = self if self.evidence > 0 else self.afresh()
         return replace(
@@ -65,6 +86,7 @@ class Standing:
             push=before.push + reading.push,
             carry=before.carry + reading.carry,
             last=(reading.push, reading.carry),
+            retained=reading.retained,
             profile=reading.profile,
         )
 

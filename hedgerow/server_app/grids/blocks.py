@@ -1,11 +1,12 @@
 """Shows a strategy many logical clients, and packs them onto whatever hosts there are."""
 
 from collections import Counter
+from typing import cast
 
-from flwr.app import ConfigRecord, Message, MessageType, RecordDict
+from flwr.app import ConfigRecord, Error, Message, MessageType, RecordDict
 
 from hedgerow.client_app import blocks
-from hedgerow.server_app.grids.base import SynchronousGrid
+from hedgerow.grid import SynchronousGrid
 from hedgerow.server_app.hosts import Hosts
 
 
@@ -44,8 +45,8 @@ class BlockGrid(SynchronousGrid):
         return blocks.pack(contents)
 
 
-def round_of(message: Message) -> object:
-    return message.content[blocks.CONFIG]["server-round"]
+def round_of(message: Message) -> int:
+    return cast(int, message.content[blocks.CONFIG]["server-round"])
 
 
 def _split(answer: Message, share: list[Message]) -> list[Message]:
@@ -53,4 +54,13 @@ def _split(answer: Message, share: list[Message]) -> list[Message]:
     if answer.has_error():
         return [Message(answer.error, reply_to=message) for message in share]
     contents = blocks.unpack(answer.content)
-    return [Message(contents.get(m.metadata.dst_node_id, RecordDict()), reply_to=m) for m in share]
+    replies = []
+    for message in share:
+        content = contents.get(message.metadata.dst_node_id, RecordDict())
+        if blocks.ERROR in content:
+            replies.append(
+                Message(Error(0, str(content[blocks.ERROR].get("reason"))), reply_to=message)
+            )
+        else:
+            replies.append(Message(content, reply_to=message))
+    return replies

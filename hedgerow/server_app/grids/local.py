@@ -6,7 +6,7 @@ import time
 from flwr.app import Context, Error, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
 
-from hedgerow.server_app.grids.base import SynchronousGrid
+from hedgerow.grid import SynchronousGrid
 
 _FIRST_NODE_ID = 2  # 1 is the server's
 _CLIENT_RAISED = 2  # Flower's error code for it

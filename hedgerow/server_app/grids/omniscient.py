@@ -3,27 +3,31 @@
 import copy
 from collections.abc import Collection, Iterable
 
-import numpy as np
 import torch
 from flwr.app import Message, RecordDict
 from torch import Tensor
 
+from hedgerow.attacks.base import Attack, Memory, View
 from hedgerow.client_app import blocks
+from hedgerow.grid import SynchronousGrid
 from hedgerow.layout import Layout
-from hedgerow.records import to_record
-from hedgerow.server_app.grids.base import SynchronousGrid
+from hedgerow.records import from_record, from_tensors
 from hedgerow.server_app.grids.blocks import round_of
 from hedgerow.strategies.exchange import harvest
 
 
 class OmniscientGrid(SynchronousGrid):
-    """Asks the honest clients first, and tells attackers each one's latest update this round."""
+    """Asks the honest clients first, and tells attackers each one's latest update this round.
 
-    def __init__(self, inner: SynchronousGrid, attackers: Collection[int], layout: Layout) -> None:
+    It also keeps the attackers' memory, once for all of them, since hosts keep nothing.
+    """
+
+    def __init__(
+        self, inner: SynchronousGrid, attack: Attack, attackers: Collection[int], layout: Layout
+    ) -> None:
         super().__init__()
-        self._inner = inner
-        self._attackers = attackers
-        self._layout = layout
+        self.memory: Memory = {}
+        self._inner, self._attack, self._attackers, self._layout = inner, attack, attackers, layout
         self._round: object = None
         self._honest: dict[int, Tensor] = {}
         self._attacking = 0
@@ -34,18 +38,44 @@ class OmniscientGrid(SynchronousGrid):
     def exchange(self, messages: list[Message], timeout: float | None) -> list[Message]:
         honest = [m for m in messages if m.metadata.dst_node_id not in self._attackers]
         malicious = [m for m in messages if m.metadata.dst_node_id in self._attackers]
-        if round_of(messages[0]) != self._round:
+        begins = round_of(messages[0]) != self._round
+        if begins:
             self._round, self._honest, self._attacking = round_of(messages[0]), {}, len(malicious)
 
         replies = self._inner.send_and_receive(honest, timeout=timeout)
+        if self._attack.omniscient and (malicious or begins):
+            crop = harvest(honest, replies, self._layout, blocks.EXAMPLES)
+            self._honest.update(zip(crop.replies, crop.updates, strict=True))
+        if begins and self._attack.remembers:
+            self._observe(messages[0])
         if not malicious:
             return replies
-        crop = harvest(honest, replies, self._layout, blocks.EXAMPLES)
-        self._honest.update(zip(crop.replies, crop.updates, strict=True))
-        # A sample can hold no honest client. Its attackers then take the honest update as zero.
-        updates = torch.stack([*self._honest.values()] or [torch.zeros(self._layout.size)])
-        leak = to_record({"updates": updates.numpy(), "attackers": np.array(self._attacking)})
+        leak = {
+            "updates": self._updates(),
+            "ids": torch.tensor([*self._honest]),
+            "attackers": torch.tensor(max(1, self._attacking)),
+        }
+        known = {blocks.LEAK: from_tensors(leak), blocks.MEMORY: from_tensors(self.memory)}
         informed = [copy.copy(message) for message in malicious]
         for message in informed:
-            message.content = RecordDict({**message.content, blocks.LEAK: leak})
+            message.content = RecordDict({**message.content, **known})
         return replies + self._inner.exchange(informed, timeout)
+
+    def _updates(self) -> Tensor:
+        # A sample can hold no honest client. Its attackers then take the honest update as zero.
+        return torch.stack([*self._honest.values()] or [torch.zeros(self._layout.size)])
+
+    def _observe(self, request: Message) -> None:
+        model = from_record(request.content.array_records[blocks.ARRAYS])
+        sent = torch.from_numpy(self._layout.flatten(model))[None]
+        view = View(
+            sent,
+            sent[:0],
+            self._updates(),
+            self._attacking,
+            [],
+            round=round_of(request),
+            honest_ids=[*self._honest],
+            memory=self.memory,
+        )
+        self.memory = self._attack.observe(view)

@@ -1,0 +1,15 @@
+from pydantic import Field
+from torch import Tensor
+
+from hedgerow.attacks.base import View
+from hedgerow.attacks.ipm import Ipm
+
+
+class FakeResponse(Ipm):
+    """IPM plus a trace of weight decay, which answers a probe as training would, without any."""
+
+    name = "fake-response"
+    decay: float = Field(0.001, gt=0, lt=1)
+
+    def __call__(self, view: View) -> Tensor:
+        return super().__call__(view) - self.decay * view.sent

@@ -1,0 +1,37 @@
+import torch
+from torch import Tensor
+
+from hedgerow.defenses.base import AssumesAttackers, Context, Outcome
+from hedgerow.defenses.inbox import Inbox
+from hedgerow.defenses.krum import krum_ranks
+
+
+class Bulyan(AssumesAttackers):
+    """Repeated Krum, then the values nearest each coordinate's median (El Mhamdi et al., 2018)."""
+
+    name = "bulyan"
+    condition = "n >= 4f + 3"
+
+    def holds(self, clients: int, assumed: int) -> bool:
+        return clients >= 4 * assumed + 3
+
+    def __call__(self, inbox: Inbox, context: Context) -> Outcome:
+        assumed = int(self.assumed_at(inbox, context))
+        chosen = self.select(inbox, context, assumed)
+        count = int(chosen.sum())
+        width, means = count - 2 * assumed, []
+        for columns in inbox.only(chosen).sorted_columns():
+            median = columns[..., (count - 1) // 2, None] / 2 + columns[..., count // 2, None] / 2
+            # The nearest values are a window, which slides up while that brings it nearer.
+            slides = median - columns[..., : count - width] > columns[..., width:] - median
+            window = slides.sum(dim=2, keepdim=True) + torch.arange(width, device=columns.device)
+            means.append(columns.gather(2, window).div_(width).sum(dim=2))
+        return Outcome(torch.cat(means, dim=1), {"not chosen by repeated Krum": ~chosen})
+
+    def select(self, inbox: Inbox, context: Context, assumed: int) -> Tensor:
+        """Mark n - 2f places, scoring afresh after each."""
+        distances, pool = inbox.distances(), inbox.heard.clone()
+        for left in range(pool.shape[1], 2 * assumed, -1):
+            spared = inbox.sources.new_tensor([min(assumed, left - 3)])  # keeps one neighbour
+            pool &= krum_ranks(distances.clone(), pool, spared) != 0
+        return ~pool

@@ -1,0 +1,23 @@
+import torch
+from pydantic import PositiveFloat, PositiveInt
+
+from hedgerow.defenses.base import Context, Defense, Outcome
+from hedgerow.defenses.geometry import shrinkage
+from hedgerow.defenses.inbox import Inbox
+
+
+class CenteredClipping(Defense):
+    """Clips updates around the last aggregate, and averages (Karimireddy, He and Jaggi, 2021)."""
+
+    name = "centered-clipping"
+    radius: PositiveFloat | None = None
+    """By default the median distance from the centre, since no one size suits every model."""
+    iterations: PositiveInt = 1
+
+    def __call__(self, inbox: Inbox, context: Context) -> Outcome:
+        centre = context.state.get("centre", torch.zeros_like(context.reference)).to(inbox.updates)
+        for _ in range(self.iterations):
+            distances = inbox.norms(centre)
+            shares = shrinkage(distances, self.radius or distances.median()) / len(distances)
+            centre = float(1 - shares.sum()) * centre + inbox.combine(shares)[0]
+        return Outcome(centre[None], state={"centre": centre})

@@ -1,0 +1,35 @@
+import torch
+from pydantic import PositiveFloat, PositiveInt
+
+from hedgerow.defenses.base import AssumesAttackers, Context, Outcome
+from hedgerow.defenses.geometry import centred, gram_of
+from hedgerow.defenses.inbox import Inbox, ranks
+from hedgerow.seeds import numpy_generator
+
+
+class Dnc(AssumesAttackers):
+    """Drops the outliers along the top singular vector (Shejwalkar and Houmansadr, 2021)."""
+
+    name = "dnc"
+    condition = "n > repeats * filter * f"
+    coordinates: PositiveInt = 10_000
+    filter: PositiveFloat = 1.0
+    repeats: PositiveInt = 1
+
+    def holds(self, clients: int, assumed: int) -> bool:
+        return clients > self.repeats * int(self.filter * assumed)
+
+    def __call__(self, inbox: Inbox, context: Context) -> Outcome:
+        clients, size = inbox.updates.shape
+        keep = clients - int(self.filter * int(self.assumed_at(inbox, context)))
+        generator, kept = numpy_generator(context.secret, "dnc", context.round), inbox.heard.clone()
+        for _ in range(self.repeats):
+            columns = generator.choice(size, min(size, self.coordinates), replace=False)
+            gram = gram_of(inbox.updates[:, columns])
+            gram = centred(gram, gram.new_full((clients,), 1 / clients))
+            # A row's product with the top right singular vector is its entry in the left one.
+            scores = torch.linalg.eigh(gram).eigenvectors[:, -1].square()
+            kept &= ranks(scores[None], inbox.heard) < keep
+        return Outcome(
+            inbox.average(kept), {"an outlier along the main direction of spread": ~kept}
+        )

@@ -1,0 +1,115 @@
+"""Probes clients, and decides from their evidence and their clusters who is proven."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from hedgerow.defenses.base import Context
+from hedgerow.defenses.specshield.probe import Prober, Reading
+from hedgerow.defenses.specshield.spectrum import BANDS, NOISE, Floats, cluster
+from hedgerow.defenses.specshield.standing import SCALES, Standing
+
+_PROBES_A_ROUND = 3
+_BLOCKS_A_ROUND = 48  # a tiny model has too few coins for one probe to prove anything
+_AUDIT_BAR = 2.5
+_RADIUS, _MIN_SAMPLES = 1.0, 3
+
+Standings = dict[int, Standing]
+Notes = dict[int, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Examiner:
+    bar: float
+    company: float
+
+    def examine(self, standings: Standings, updates: dict[int, Floats], context: Context) -> Notes:
+        """Probe the clients whose updates are given, and bring `standings` up to date."""
+        if not updates:
+            return {}
+        stalled = not any(standing.proven for standing in standings.values())
+        for client in updates:
+            if standings[client].proven:
+                standings[client] = standings[client].afresh()  # past honesty is no credit
+
+        prober = Prober(context.layout, context.reference.cpu().numpy())
+        notes: Notes = {}
+        pending = list(updates)
+        for attempt in range(max(_PROBES_A_ROUND, _BLOCKS_A_ROUND // prober.blocks)):
+            scales = {client: SCALES[standings[client].rung] for client in pending}
+            for client, reading in _probe(prober, updates, scales, attempt, context).items():
+                standings[client] = standings[client].after(reading)
+            notes.update(self.judge(standings, pending))
+            failed = [client for client in pending if not notes[client]["passed"]]
+            for client in failed:
+                rung = (standings[client].rung + 1) % len(SCALES)
+                standings[client] = replace(standings[client], rung=rung)
+            stalled = stalled and len(failed) == len(pending)
+            pending = [c for c in failed if standings[c].deserves_another_try(stalled)]
+            if not pending:
+                break
+
+        for client in updates:
+            if notes[client]["passed"]:
+                standings[client] = replace(standings[client], proven=True, wait=1)
+            else:
+                standings[client] = standings[client].deferred(context.round)
+        return notes
+
+    def judge(self, standings: Standings, probed: list[int]) -> Notes:
+        """Cluster the latest profiles, and hold each probed client to its cluster's bar."""
+        profiled = [client for client, standing in standings.items() if standing.profile]
+        notes: Notes = {client: {"passed": False} for client in probed}
+        if not profiled:
+            return notes
+        profiles = np.array([standings[client].profile for client in profiled])
+        evidence = np.array([standings[client].evidence for client in profiled])
+        labels, points = cluster(profiles, _RADIUS, _MIN_SAMPLES)
+        for row, client in enumerate(profiled):
+            if client not in notes:
+                continue
+            bar = self.bar
+            if labels[row] != NOISE:
+                usual = np.median(evidence[labels == labels[row]])
+                bar += self.company * (int(usual < bar / 4) - int(usual >= bar))
+            if standings[client].proven:
+                bar = min(bar, _AUDIT_BAR)
+            notes[client] = {
+                "passed": bool(evidence[row] > bar),
+                "evidence": round(float(evidence[row]), 2),
+                "bar": bar,
+                "probes": standings[client].probes,
+                "cluster": int(labels[row]),
+                "point": points[row].round(2).tolist(),
+                "profile": dict(
+                    zip(BANDS, profiles[row].reshape(len(BANDS), -1).round(4).tolist(), strict=True)
+                ),
+            }
+        return notes
+
+
+def _probe(
+    prober: Prober,
+    updates: dict[int, Floats],
+    scales: dict[int, float],
+    attempt: int,
+    context: Context,
+) -> dict[int, Reading | None]:
+    """Send each client in `scales` the global model plus, and then minus, its probe."""
+    clients = list(scales)
+    key = (context.secret, "coins", context.round, attempt)
+    probes = np.stack([prober.make(updates[c], scales[c], (*key, c)) for c in clients])
+    reference = context.reference.cpu()
+    plus, answered = context.ask(clients, reference + torch.from_numpy(probes))
+    # A client that missed the first half is spared the second, and the server a second timeout.
+    rows = np.flatnonzero(answered)
+    minus, answered = context.ask(
+        [clients[r] for r in rows], reference - torch.from_numpy(probes[rows])
+    )
+    readings: dict[int, Reading | None] = dict.fromkeys(clients)
+    for row, update, valid in zip(rows, minus.cpu().numpy(), answered, strict=True):
+        if valid:
+            readings[clients[row]] = prober.read(probes[row], plus[row].cpu().numpy(), update)
+    return readings

@@ -1,0 +1,196 @@
+"""What all our strategies share: the screen, the defence, and the report of their verdicts."""
+
+import logging
+import secrets
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypedDict
+
+import torch
+from flwr.app import ArrayRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result, Strategy
+from torch import Tensor
+
+from hedgerow.defenses import DEFENSES, Context, Defense, Inbox
+from hedgerow.defenses.at_server import AtServer
+from hedgerow.defenses.base import State
+from hedgerow.defenses.chain import Chain
+from hedgerow.defenses.steps import STEPS, Step
+from hedgerow.errors import ConditionError, HedgerowError, NobodyAdmittedError, is_stalled, named
+from hedgerow.layout import Arrays, Layout
+from hedgerow.records import from_record, to_record
+from hedgerow.strategies.exchange import Harvest, harvest
+from hedgerow.strategies.round import EvaluateTrusted, Round, TrainTrusted
+from hedgerow.strategies.screening import Reply, screen
+from hedgerow.strategies.verdicts import Verdicts, describe
+
+# Under "flwr", so that verdicts appear in Flower's own log.
+LOGGER = logging.getLogger("flwr.hedgerow")
+NOT_FINITE = "round skipped: the aggregate is not finite"
+
+
+class GuardOptions(TypedDict, total=False):
+    """The keyword arguments that every Hedgerow strategy takes."""
+
+    steps: Sequence[Step | str]
+    """What to apply before the rule, such as `["arc", "nnm"]`."""
+    unscored: Collection[str]
+    """Arrays to treat as running statistics, besides those recognised as such."""
+    probe_timeout: float
+    """Seconds to wait for each half of a probe. By default the `timeout` of `start`, or an hour."""
+    secret: bytes
+    """The key of all sampling and probing. Leave it random, except to repeat a simulation."""
+    device: torch.device | str
+    train_trusted: TrainTrusted
+    """Trains a model on the server's own data, for `fltrust`."""
+    evaluate_trusted: EvaluateTrusted
+    """Gives a model's loss and accuracy on the server's own data, for rules that score models."""
+
+
+class Guarded(Strategy):
+    """Subclasses say whom to ask, and what to make of the replies that are admitted."""
+
+    weighted_by_key: str
+
+    def _guard(self, defense: Defense | str, options: GuardOptions) -> None:
+        if unknown := options.keys() - GuardOptions.__annotations__.keys():
+            raise TypeError(f"{type(self).__name__} got an unexpected argument {min(unknown)!r}")
+        rule = named("defence", defense, DEFENSES)() if isinstance(defense, str) else defense
+        rule = rule if "central" in rule.modes else AtServer(rule=rule)
+        steps = [
+            named("step", s, STEPS)() if isinstance(s, str) else s for s in options.get("steps", ())
+        ]
+        self.defense = Chain(steps=tuple(steps), rule=rule) if steps else rule
+        self.secret = options.get("secret") or secrets.token_bytes(32)
+        self.state: State = {}
+        self.verdicts = Verdicts()
+        """Those of the latest round."""
+        self.history: dict[int, Verdicts] = {}
+        """Those of every round, without their notes."""
+        self.revealed: Collection[int] | None = None
+        """The attackers, which a simulation sets for an oracle."""
+        self._options = options
+        self._timeout = 3600.0
+        self._round: Round | None = None
+        self._evaluating: list[Message] = []
+        self._vets_clients = rule.knows_clients
+        self._trusted: set[int] = set()
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = 3600,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Result:
+        """Run Flower's own loop, but raise `NobodyAdmittedError` if it ends stalled."""
+        self._timeout = timeout or self._timeout
+        self.state, self.history = {}, {}  # a new run counts its rounds from one again
+        result = super().start(grid, initial_arrays, num_rounds, timeout, *args, **kwargs)
+        if is_stalled([bool(verdicts.admitted) for verdicts in self.history.values()]):
+            error = NobodyAdmittedError(f"training stalled: {describe(self.verdicts.refused)}")
+            error.result = result
+            raise error
+        return result
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        if self._round is None:
+            raise HedgerowError("call configure_train first: replies are checked against it")
+        if not self._round.asked:
+            return None, None
+        crop = harvest(self._round.asked, replies, self._round.layout, self.weighted_by_key)
+        model, metrics, self.verdicts = self._conclude(server_round, self._round, crop)
+        self.history[server_round] = replace(self.verdicts, notes={})
+        refused = self.verdicts.refused
+        if self.verdicts.stand_in:
+            LOGGER.warning("Probes carry no information here, so %s judges", self.verdicts.stand_in)
+        if not self.verdicts.admitted:
+            LOGGER.error("NOBODY WAS ADMITTED, so the model stays as it was: %s", describe(refused))
+        elif refused:
+            LOGGER.warning("Refused %s", describe(refused))
+        if self._vets_clients:
+            self._trusted = self._trusted.difference(refused).union(self.verdicts.admitted)
+        metrics.update(self.verdicts.metrics())
+        return (to_record(model) if model else None), metrics
+
+    @abstractmethod
+    def _conclude(
+        self, number: int, now: Round, crop: Harvest
+    ) -> tuple[Arrays | None, MetricRecord, Verdicts]:
+        """Return the next model, if there is one, with the clients' metrics and the verdicts."""
+
+    def _open(self, arrays: ArrayRecord, asked: Iterable[Message], grid: Grid) -> list[Message]:
+        """Remember what a round sends, which its replies are checked against."""
+        model, unscored = from_record(arrays), self._options.get("unscored", ())
+        for name in unscored:
+            named("array", name, model)
+        layout = Layout.of(model, unscored)
+        if not layout.size:
+            raise HedgerowError("the global model has no floating-point weights to defend")
+        timeout = self._options.get("probe_timeout") or self._timeout
+        self._round = Round(grid, model, layout, list(asked), self.weighted_by_key, timeout)
+        return self._round.asked
+
+    def _defend(self, number: int, now: Round, crop: Harvest) -> tuple[Tensor | None, Verdicts]:
+        """Return the weights that the defence arrives at, unless it admits nobody."""
+        nodes = list(crop.replies)
+        if not nodes:
+            return None, Verdicts([], crop.dropped)
+        hostile = [node in (self.revealed or ()) for node in nodes]
+        try:
+            self.defense.check(len(nodes), sum(hostile))
+        except ConditionError as error:
+            return None, refusing_all(crop, f"round skipped: {error}")
+        device = self._options.get("device", "cpu")
+        examples = [reply.examples for reply in crop.replies.values()]
+        inbox = Inbox.at_server(crop.updates.to(device), nodes, examples)
+        context = self._context(
+            number, now, torch.from_numpy(now.layout.flatten(now.model)).to(device)
+        )
+        if self.revealed is not None and self.defense.is_told_attackers:
+            context = replace(context, revealed=inbox.heard.new_tensor([hostile]))
+        outcome = self.defense(inbox, context)
+        self.state = outcome.state
+
+        refused = dict(crop.dropped)
+        for reason, places in outcome.refused.items():
+            for place in places[0].nonzero().flatten().tolist():
+                refused.setdefault(nodes[place], reason)
+        admitted = [node for node in nodes if node not in refused]
+        verdicts = Verdicts(
+            admitted, dict(sorted(refused.items())), outcome.notes, outcome.stand_in
+        )
+        return (context.reference + outcome.aggregate[0] if admitted else None), verdicts
+
+    def _context(self, number: int, now: Round, reference: Tensor) -> Context:
+        train, evaluate = self._options.get("train_trusted"), self._options.get("evaluate_trusted")
+        return Context(
+            number,
+            reference,
+            now.layout,
+            self.secret,
+            now.ask,
+            self.state,
+            connected=now.grid.get_node_ids,
+            trusted=partial(now.trusted_update, train, reference) if train else None,
+            evaluate=(lambda vector: evaluate(now.record(vector))) if evaluate else None,
+        )
+
+    def _evaluations(self, replies: Iterable[Message]) -> dict[int, Reply]:
+        valid, dropped = screen(self._evaluating, replies, None, self.weighted_by_key)
+        if dropped:
+            LOGGER.warning("Dropped from evaluation: %s", describe(dropped))
+        # Attackers that outnumber the honest clients would own even a median.
+        vetted = self._vets_clients and self.history
+        return {node: reply for node, reply in valid.items() if node in self._trusted or not vetted}
+
+
+def refusing_all(crop: Harvest, reason: str) -> Verdicts:
+    return Verdicts([], dict(sorted((crop.dropped | dict.fromkeys(crop.replies, reason)).items())))

@@ -1,0 +1,200 @@
+"""Guards a strategy that trusts its replies."""
+
+from collections.abc import Iterable
+from typing import Unpack
+
+import numpy as np
+import torch
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+from torch import Tensor
+
+from hedgerow.defenses import Context, Defense, Inbox, Outcome
+from hedgerow.defenses.geometry import oversized
+from hedgerow.errors import HedgerowError
+from hedgerow.layout import Arrays
+from hedgerow.records import from_record, model_key, to_record
+from hedgerow.strategies.exchange import Harvest
+from hedgerow.strategies.guarded import NOT_FINITE, Guarded, GuardOptions, refusing_all
+from hedgerow.strategies.metrics import aggregate_metrics, median_metrics, tamed_metrics
+from hedgerow.strategies.privacy import UNSOUND, ClientSide, Private, averages, with_nonzero_update
+from hedgerow.strategies.round import Round
+from hedgerow.strategies.verdicts import Verdicts
+
+_ROUNDING = 1.01
+
+
+class _SizeLimit(Defense):
+    """Refuses only gross updates, and leaves the aggregate to the strategy inside."""
+
+    name = "size-limit"
+    multiple: float
+    """Of the usual size."""
+
+    def __call__(self, inbox: Inbox, context: Context) -> Outcome:
+        gross = oversized(inbox.norms(), self.multiple)
+        reason = f"an update over {self.multiple:g} times the usual size"
+        return Outcome(torch.zeros_like(inbox.updates[:1]), {reason: gross[None]})
+
+
+class Screened(Guarded):
+    """Hands `strategy` only well-formed replies, in node order, and keeps its model finite.
+
+    No update may exceed `limit` times the usual size, and no example count counts for more than
+    `limit` times the usual one. That stops accidents and crude attacks. For the rest give a
+    `defense`: the strategy then gets that rule's aggregate as its one reply.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        defense: Defense | str | None = None,
+        *,
+        limit: float = 20.0,
+        **options: Unpack[GuardOptions],
+    ) -> None:
+        self.strategy = strategy
+        layers = [strategy]
+        while isinstance(inner := getattr(layers[-1], "strategy", None), Strategy):
+            layers.append(inner)
+        self.weighted_by_key = getattr(layers[-1], "weighted_by_key", "num-examples")
+        self._private = next((layer for layer in layers if isinstance(layer, Private)), None)
+        self._passes_through = isinstance(strategy, Guarded)
+        if self._private and (defense or options.get("steps") or not averages(layers[-1])):
+            raise HedgerowError(UNSOUND)
+        if defense is None and options.get("steps"):
+            raise HedgerowError("steps come before a defence: give one, such as 'fedavg'")
+        if self._passes_through and (defense or options):
+            raise HedgerowError(
+                f"{type(strategy).__name__} has its own defence: give it the options"
+            )
+        self._limit, self._aggregates = limit, defense is not None
+        self._guard(defense or _SizeLimit(multiple=limit), options)
+
+    def summary(self) -> None:
+        self.strategy.summary()
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        asked = self._open(
+            arrays, self.strategy.configure_train(server_round, arrays, config, grid), grid
+        )
+        assert self._round
+        if self._private and (
+            buffers := [s.name for s in self._round.layout.slots if not s.is_weight]
+        ):
+            raise HedgerowError(
+                f"{buffers[0]!r} is a statistic or counter, which would be released without noise: "
+                "leave such arrays out of a private model"
+            )
+        if asked and not self.history:
+            self.defense.check(len(asked))
+        return asked
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        if not isinstance(self.strategy, Guarded):
+            return super().aggregate_train(server_round, replies)
+        # Ours screen already, and a limit set by the majority would undo SpecShield.
+        result = self.strategy.aggregate_train(server_round, replies)
+        self.verdicts, self.history = self.strategy.verdicts, self.strategy.history
+        return result
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        self._evaluating = list(
+            self.strategy.configure_evaluate(server_round, arrays, config, grid)
+        )
+        return self._evaluating
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        if isinstance(self.strategy, Guarded):
+            return self.strategy.aggregate_evaluate(server_round, replies)
+        asked = {message.metadata.dst_node_id: message for message in self._evaluating}
+        tamed = tamed_metrics(self._evaluations(replies), self.weighted_by_key, self._limit)
+        clean = [
+            Message(RecordDict({"metrics": m}), reply_to=asked[node]) for node, m in tamed.items()
+        ]
+        return self.strategy.aggregate_evaluate(server_round, clean)
+
+    def _conclude(
+        self, number: int, now: Round, crop: Harvest
+    ) -> tuple[Arrays | None, MetricRecord, Verdicts]:
+        weights, verdicts = (
+            (None, self._judge_privately(crop))
+            if self._private
+            else self._defend(number, now, crop)
+        )
+        if not verdicts.admitted:
+            return None, MetricRecord(), verdicts
+        clean = self._clean_replies(now, crop, verdicts, weights)
+        with np.errstate(over="ignore"):  # the result is checked below
+            arrays, metrics = self.strategy.aggregate_train(number, clean)
+        if arrays is None:
+            return (
+                None,
+                metrics or MetricRecord(),
+                refusing_all(crop, "round skipped by the strategy"),
+            )
+        with np.errstate(over="ignore"):
+            weights = torch.from_numpy(now.layout.flatten(from_record(arrays)))
+        model = now.assemble(weights, [crop.replies[node] for node in verdicts.admitted])
+        return (
+            model,
+            metrics or MetricRecord(),
+            verdicts if model else refusing_all(crop, NOT_FINITE),
+        )
+
+    def _judge_privately(self, crop: Harvest) -> Verdicts:
+        """Judge each reply alone, so that no client's data decides another's fate."""
+        refused = dict(crop.dropped)
+        if isinstance(self._private, ClientSide) and crop.replies:
+            over = Inbox.at_server(crop.updates).norms() > _ROUNDING * self._private.clipping_norm
+            refused |= {
+                n: "not clipped as asked"
+                for n, o in zip(crop.replies, over.tolist(), strict=True)
+                if o
+            }
+        return Verdicts([node for node in crop.replies if node not in refused], refused)
+
+    def _clean_replies(
+        self, now: Round, crop: Harvest, verdicts: Verdicts, weights: Tensor | None
+    ) -> list[Message]:
+        admitted = {node: crop.replies[node] for node in verdicts.admitted}
+        key, first = self.weighted_by_key, verdicts.admitted[0]
+        if self._aggregates and weights is not None:
+            models = {first: now.layout.unflatten(weights.cpu().numpy(), now.model)}
+            metrics = {first: aggregate_metrics(admitted.values(), key, median_metrics)}
+            metrics[first][key] = 1
+        else:
+            # Statistics and counters go in unchanged, or a server optimiser would move them.
+            names = [slot.name for slot in now.layout.spans]
+            models = {
+                n: {**now.model, **{name: r.model[name] for name in names}}
+                for n, r in admitted.items()
+            }
+            metrics = tamed_metrics(admitted, key, self._limit)
+        if self._private:
+            # The noise is sized for an equal share of everyone asked, so the refused count as zero.
+            models |= {node: dict(now.model) for node in verdicts.refused}
+            metrics = {n: MetricRecord({**metrics.get(n, metrics[first]), key: 1}) for n in models}
+            models = {node: with_nonzero_update(model, now.model) for node, model in models.items()}
+        asked = {message.metadata.dst_node_id: message for message in now.asked}
+        return [
+            Message(
+                RecordDict(
+                    {
+                        model_key(asked[node].content): to_record(models[node]),
+                        "metrics": metrics[node],
+                    }
+                ),
+                reply_to=asked[node],
+            )
+            for node in sorted(models)
+        ]
