@@ -2,32 +2,37 @@
 
 from benchmarks.cells import Cell, Study, Summary, percent, print_table
 
-SETTING = {"clients": 20, "rounds": 20, "attack.fraction": 0.2}
 SEEDS = (1, 2, 3)
-SKEWED = {"data.partition": "classes", "data.classes-per-client": 2}
+SETTING = {"clients": 20, "rounds": 15, "attack.fraction": 0.2}
+# The subtle attacks hide in the spread of honest updates, which the digits need skew to have.
+HARD = {"attack.fraction": 0.4, "data.partition": "classes", "data.classes-per-client": 3}
 
-# Each attack, the rule that it was made for, and what else it needs.
+# Each attack, FedAvg or the rule that it was made for, and its options.
 ATTACKS: list[tuple[str, str, Cell]] = [
-    ("lie", "krum", {"attack.z": 1.5}),
-    ("lie", "median", {"attack.z": 1.5}),
+    ("lie", "multi-krum", {}),
     ("fang", "trimmed-mean", {}),
     ("fang", "krum", {"attack.target": "krum"}),
-    ("agr-tailored", "multi-krum", {}),
-    ("min-max", "median", {}),
-    ("min-sum", "median", {}),
-    ("ipm", "fedavg", {}),
-    ("sign-flip", "fedavg", {}),
-    ("gaussian", "fedavg", {}),
-    ("same-value", "fedavg", {}),
-    ("scale", "fedavg", {}),
-    ("label-flip", "fedavg", {}),
-    ("train-then-poison", "fedavg", {}),
-    ("fake-response", "fedavg", {}),
-    ("fl-mmr", "fedavg", {}),
-    ("poisonedfl", "fedavg", {}),
-    ("mimic", "median", SKEWED),
-    ("badnets", "fedavg", {}),
-    ("ftrojan", "fedavg", {"attack.rate": 0.3}),
+    *((name, "multi-krum", {}) for name in ("agr-tailored", "min-max", "min-sum")),
+    ("mimic", "median", {}),
+    *(
+        (name, "fedavg", {})
+        for name in (
+            "ipm",
+            "sign-flip",
+            "gaussian",
+            "same-value",
+            "scale",
+            "label-flip",
+            "train-then-poison",
+            "fake-response",
+            "poisonedfl",
+            "fl-mmr",
+            "badnets",
+            "ftrojan",
+        )
+    ),
+    ("fl-mmr", "fedavg", {"attack.factor": 1.0}),
+    ("ftrojan", "fedavg", {"attack.rate": 0.5, "attack.magnitude": 200}),
 ]
 # Each defence and an attack of the kind that it was made to stop.
 DEFENSES: list[tuple[Cell, str]] = [
@@ -51,7 +56,6 @@ DEFENSES: list[tuple[Cell, str]] = [
             "specshield",
         )
     ),
-    ({"defense.name": "specshield-paper"}, "gaussian"),
     ({"defense.name": "flame"}, "badnets"),
     ({"defense.name": "foolsgold"}, "poisonedfl"),
     *(({"defense.name": "fedavg", "steps.names": step}, "gaussian") for step in ("clip", "arc")),
@@ -77,15 +81,21 @@ def _scores(runs: list[Summary]) -> str:
 def attacks(study: Study) -> None:
     cells = {}
     for row, (attack, rule, extra) in enumerate(ATTACKS):
-        data = {key: value for key, value in extra.items() if key.startswith("data.")}
+        assumes = "krum" in rule or rule == "trimmed-mean"
+        data = HARD | ({"defense.assumed-fraction": 0.4} if assumes else {})
         cells[row, "none"] = _seeds({"defense.name": rule, "attack.name": "none"}, data)
-        cells[row, "attacked"] = _seeds({"defense.name": rule, "attack.name": attack}, extra)
+        cells[row, "attacked"] = _seeds({"defense.name": rule, "attack.name": attack}, data, extra)
     results = study.run(cells)
     print_table(
         ["attack", "rule", "no attack", "attacked"],
         (
-            [a, rule, _scores(results[row, "none"]), _scores(results[row, "attacked"])]
-            for row, (a, rule, _) in enumerate(ATTACKS)
+            [
+                " ".join([a, *(f"{k}={v}" for k, v in extra.items())]),
+                rule,
+                _scores(results[row, "none"]),
+                _scores(results[row, "attacked"]),
+            ]
+            for row, (a, rule, extra) in enumerate(ATTACKS)
         ),
     )
 

@@ -45,8 +45,8 @@ def model_key(content: RecordDict) -> str:
     return next(key for key, record in content.items() if isinstance(record, ArrayRecord))
 
 
-def checked_array(array: Array, slot: Slot) -> NDArray[Any]:
-    """Return a finite array of the slot's shape and type, or raise `ValueError`."""
+def checked_array(array: Array, slot: Slot, finite: bool = True) -> NDArray[Any]:
+    """Return an array of the slot's shape and type, or raise `ValueError`."""
     try:
         values = from_array(array)
     except (ValueError, TypeError) as error:
@@ -61,7 +61,7 @@ def checked_array(array: Array, slot: Slot) -> NDArray[Any]:
             raise ValueError(f"has type {values.dtype}, not {slot.dtype}")
         with np.errstate(over="ignore"):
             values = values.astype(slot.dtype)
-    if not np.isfinite(values).all():
+    if finite and not np.isfinite(values).all():
         raise ValueError("is not finite")
     return values
 

@@ -65,7 +65,7 @@ def test_fl_mmr_is_optimal_transport_on_a_budget(number, replaced):
     surrogate = 5 * torch.randn(30, generator=torch.Generator().manual_seed(1)).double()
     layout = Layout.of({"weight": np.zeros((5, 5)), "bias": np.zeros(5)})
     seen = replace(view(), layout=layout, surrogate=lambda: surrogate, round=number)
-    crafted = ATTACKS["fl-mmr"](budget=12)(seen)[0]
+    crafted = ATTACKS["fl-mmr"](budget=12, factor=1.0)(seen)[0]
     places = (crafted != seen.own[0]).nonzero().flatten()
     assert (len(places), places.max() < 25) == (replaced, True)
     costs = ((seen.sent + seen.own)[0, places, None] - surrogate[places]).square()

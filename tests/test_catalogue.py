@@ -1,5 +1,6 @@
 """The server's rules and steps against plain NumPy definitions, and their common properties."""
 
+import byzfl
 import numpy as np
 import pytest
 import torch
@@ -211,6 +212,33 @@ def test_steps_follow_their_definitions():
     means, buckets = stepped("bucketing")
     assert np.bincount(buckets).tolist() == [2] * 7 + [1]
     assert means == pytest.approx(np.array([UPDATES[buckets == b].mean(0) for b in range(8)]))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "theirs"),
+    [
+        ("median", {}, byzfl.Median()),
+        ("trimmed-mean", {}, byzfl.TrMean(3)),
+        ("krum", {}, byzfl.Krum(4)),  # theirs sums one neighbour more than the definition
+        ("multi-krum", {"keep": 11}, byzfl.MultiKrum(4)),
+        ("geometric-median", {}, byzfl.GeometricMedian(nu=1e-6, T=200)),
+        (
+            "centered-clipping",
+            {"radius": 3.0, "iterations": 2},
+            byzfl.CenteredClipping(L=2, tau=3.0),
+        ),
+        ("clip", {"norm": 4.0}, byzfl.Clipping(4.0)),
+        ("arc", {}, byzfl.ARC(3)),
+        ("nnm", {}, byzfl.NNM(3)),
+    ],
+)
+def test_agreement_with_byzfl(name, options, theirs):
+    result = (
+        stepped(name, **options)[0]
+        if name in STEPS
+        else apply(name, **options).aggregate[0].numpy()
+    )
+    assert result == pytest.approx(theirs(UPDATES.copy()), abs=1e-4)
 
 
 @pytest.mark.parametrize("rule", PASSIVE)

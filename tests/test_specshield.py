@@ -181,9 +181,12 @@ def test_evidence_is_wilcoxons_z():
     assert signed_rank(values, np.zeros(80)) == pytest.approx(expected)
 
 
-def test_an_answer_that_ignores_the_coins_scores_like_a_standard_normal():
+@pytest.mark.parametrize("arrays", [1, 20])
+def test_an_answer_that_ignores_the_coins_scores_like_a_standard_normal(arrays):
     update = np.random.default_rng(0).standard_cauchy(500).astype(np.float32)
-    prober = Prober(Layout.of({"w": update}), update)
+    prober = Prober(
+        Layout.of({f"w{i}": part for i, part in enumerate(np.split(update, arrays))}), update
+    )
     scores = [prober.read(prober.make(update, 2.0, (k,)), update, -update).push for k in range(400)]
     assert (np.mean(scores), np.std(scores)) == pytest.approx((0, 1), abs=0.12)
 

@@ -1,5 +1,5 @@
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from hedgerow.attacks.base import Attack, View
@@ -14,11 +14,13 @@ class FlMmr(Attack):
     budget: PositiveInt = 5000
     """The most weights to replace in each array."""
     halve_every: PositiveInt = 20
+    factor: PositiveFloat = 0.01
+    """Scales the surrogate. Ranks are kept, so one of the model's own size does almost no harm."""
 
     def __call__(self, view: View) -> Tensor:
         if view.surrogate is None or view.layout is None:
             raise HedgerowError("fl-mmr needs a poisoned model of the same shape: give surrogate")
-        surrogate, updates = view.surrogate().to(view.own), view.own.clone()
+        surrogate, updates = self.factor * view.surrogate().to(view.own), view.own.clone()
         for sent, update, generator in zip(view.sent, updates, view.generators, strict=True):
             for slot, span in view.layout.spans.items():
                 if len(slot.shape) < 2:

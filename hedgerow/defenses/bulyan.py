@@ -19,14 +19,17 @@ class Bulyan(AssumesAttackers):
         assumed = int(self.assumed_at(inbox, context))
         chosen = self.select(inbox, context, assumed)
         count = int(chosen.sum())
-        width, means = count - 2 * assumed, []
-        for columns in inbox.only(chosen).sorted_columns():
+        width = count - 2 * assumed
+
+        def nearest_mean(columns: Tensor) -> Tensor:
             median = columns[..., (count - 1) // 2, None] / 2 + columns[..., count // 2, None] / 2
             # The nearest values are a window, which slides up while that brings it nearer.
             slides = median - columns[..., : count - width] > columns[..., width:] - median
             window = slides.sum(dim=2, keepdim=True) + torch.arange(width, device=columns.device)
-            means.append(columns.gather(2, window).div_(width).sum(dim=2))
-        return Outcome(torch.cat(means, dim=1), {"not chosen by repeated Krum": ~chosen})
+            return columns.gather(2, window).div_(width).sum(dim=2)
+
+        means = inbox.only(chosen).by_sorted_columns(nearest_mean)
+        return Outcome(means, {"not chosen by repeated Krum": ~chosen})
 
     def select(self, inbox: Inbox, context: Context, assumed: int) -> Tensor:
         """Mark n - 2f places, scoring afresh after each."""

@@ -1,15 +1,20 @@
 """The updates that receivers hear, and the arithmetic that rules share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 from torch.nn.functional import embedding_bag
 
+from hedgerow.cores import on_each_core
+
 # Columns are worked on in blocks of this many numbers, so that no rule copies all the updates.
 _BLOCK_NUMBERS = {"cpu": 2**18, "cuda": 2**26}
+_FEW_COLUMNS = 1000
+_CLOSE, _SMALLEST_SQUARE = 1e-2, 1e-20
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,11 @@ class Inbox:
     def combine(self, coefficients: Tensor) -> Tensor:
         """Return each receiver's sum of its updates times `coefficients`."""
         factors = (coefficients * self.heard).to(self.updates.dtype)
-        return embedding_bag(self.sources, self.updates, per_sample_weights=factors, mode="sum")
+        used = factors.any(dim=0)
+        used[0] = True  # a bag cannot be empty
+        return embedding_bag(
+            self.sources[:, used], self.updates, per_sample_weights=factors[:, used], mode="sum"
+        )
 
     def average(self, weights: Tensor) -> Tensor:
         """Return each receiver's weighted mean, or zero where no place has weight."""
@@ -73,17 +82,22 @@ class Inbox:
         ranks = torch.arange(self.heard.shape[1], device=trim.device)
         kept = (ranks >= trim[:, None]) & (ranks < (self.counts - trim)[:, None])
         shares = (kept.double() / kept.sum(dim=1, keepdim=True).clamp(min=1)).to(self.updates)
-        means = [columns @ shares[..., None] for columns in self.sorted_columns()]
-        return torch.cat(means, dim=1).squeeze(2)
+        return self.by_sorted_columns(lambda columns: (columns @ shares[..., None]).squeeze(2))
 
-    def sorted_columns(self) -> Iterator[Tensor]:
-        """Yield receivers x some coordinates x places, sorted, with the empty places last."""
+    def by_sorted_columns(self, summarise: Callable[[Tensor], Tensor]) -> Tensor:
+        """Summarise each coordinate's sorted values, given as receivers x coordinates x places.
+
+        Empty places sort last.
+        """
         empty = None if self.heard.all() else ~self.heard[:, None]
-        for block in self._column_blocks():
-            columns = block.mT.contiguous()
+
+        def work(block: Tensor) -> Tensor:
+            columns = block.mT.clone(memory_format=torch.contiguous_format)
             if empty is not None:
                 columns.masked_fill_(empty, torch.finfo(columns.dtype).max)
-            yield sort_rows(columns)
+            return summarise(sort_rows(columns))
+
+        return torch.cat(list(self._by_blocks(work)), dim=1)
 
     def only(self, places: Tensor) -> "Inbox":
         """A server's inbox with only the places marked, sharing the same updates."""
@@ -108,18 +122,28 @@ class Inbox:
         """Receivers x places x places: inner products in float64, where no float32 overflows."""
         if self._overlaps:
             return self._per_receiver(Inbox.at_server(self.updates).gram()[0])
-        receivers, places = self.heard.shape
-        gram = self.updates.new_zeros(receivers, places, places, dtype=torch.float64)
-        for block in self._column_blocks():
-            wide = block.double()
-            gram.baddbmm_(wide, wide.mT)
-        return gram
+        return self._gram_in(torch.float64)
 
     def distances(self) -> Tensor:
-        """Receivers x places x places: squared distances."""
+        """Receivers x places x places: squared distances, good to about four digits or better."""
         if self._overlaps:
             return self._per_receiver(Inbox.at_server(self.updates).distances()[0])
+        if self.updates.shape[1] > _FEW_COLUMNS:
+            # Float32 is twice as fast, and enough unless it overflows or close pairs cancel.
+            gram = self._gram_in(self.updates.dtype)
+            distances, squares = squared_distances(gram), gram.diagonal(dim1=1, dim2=2)
+            clear = distances > _CLOSE * squares[..., None].clamp(min=_SMALLEST_SQUARE)
+            clear.diagonal(dim1=1, dim2=2).fill_(True)
+            if clear.all() and gram.isfinite().all():
+                return distances
         return squared_distances(self.gram())
+
+    def _gram_in(self, dtype: torch.dtype) -> Tensor:
+        def work(block: Tensor) -> Tensor:
+            block = block.to(dtype)
+            return (block @ block.mT).double()
+
+        return reduce(torch.add, self._by_blocks(work))
 
     @property
     def _overlaps(self) -> bool:
@@ -129,10 +153,19 @@ class Inbox:
     def _per_receiver(self, pairs: Tensor) -> Tensor:
         return pairs[self.sources[:, :, None], self.sources[:, None]]
 
-    def _column_blocks(self) -> Iterator[Tensor]:
-        width = max(1, _BLOCK_NUMBERS[self.updates.device.type] // self.sources.numel())
-        for first in range(0, self.updates.shape[1], width):
-            yield self.gather(slice(first, first + width))
+    def _by_blocks(self, work: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
+        """Map over receivers x places x some columns. `work` must not change its block."""
+        # At least as wide as tall, or summing the blocks' Gram matrices would be most of the work.
+        places = self.sources.shape[1]
+        width = max(places, _BLOCK_NUMBERS[self.updates.device.type] // self.sources.numel())
+        everyone = torch.arange(len(self.updates), device=self.sources.device)[None]
+        whole = torch.equal(self.sources, everyone)
+
+        def on_columns(first: int) -> Tensor:
+            columns = slice(first, first + width)
+            return work(self.updates[None, :, columns] if whole else self.gather(columns))
+
+        return on_each_core(on_columns, range(0, self.updates.shape[1], width), self.updates.device)
 
 
 def squared_distances(gram: Tensor) -> Tensor:

@@ -31,7 +31,8 @@ def screen(
 ) -> tuple[dict[int, Reply], dict[int, str]]:
     """Return the valid replies and a reason for every other node asked, both in node order.
 
-    Without a layout, as in evaluation, no model is expected.
+    Without a layout, as in evaluation, no model is expected. Whether weights are finite is left to
+    `harvest`, which sees that in the updates without a second pass over them.
     """
     claims = defaultdict(list)
     for reply in replies:
@@ -77,7 +78,7 @@ def _model(content: RecordDict, layout: Layout, like: RecordDict) -> Arrays:
 
 def _array(record: ArrayRecord, slot: Slot) -> NDArray[Any]:
     try:
-        return checked_array(record[slot.name], slot)
+        return checked_array(record[slot.name], slot, finite=not slot.is_weight)
     except ValueError as error:
         raise BadReplyError(f"array {slot.name!r} {error}") from error
 

@@ -5,14 +5,13 @@ cohorts one after another. A CPU takes cohorts that fit its cache, one on each c
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hedgerow.cores import on_each_core
 from hedgerow.tasks.partitions import Indices
 from hedgerow.tasks.sgd import Sgd
 from hedgerow.tasks.task import Task
@@ -49,16 +48,8 @@ def train(task: Task, jobs: list[Job], optimizer: Callable[[], Sgd], rate: float
     def run(cohort: list[int]) -> None:
         trained[cohort] = _train_cohort(task, [jobs[job] for job in cohort], optimizer(), rate)
 
-    on_each_core = task.device.type == "cpu" and len(cohorts) > 1
-    list((_workers().map if on_each_core else map)(run, cohorts))
+    list(on_each_core(run, cohorts, task.device))
     return trained
-
-
-@cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(
-        torch.get_num_threads(), initializer=torch.set_num_threads, initargs=(1,)
-    )
 
 
 def cohort_width(task: Task, batch_size: int) -> int:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from math import inf, log, sqrt
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hedgerow.defenses.specshield.spectrum import Floats, bands, dot, entropy, unit
 from hedgerow.layout import Layout
@@ -18,6 +19,8 @@ from hedgerow.seeds import derive_bytes
 _BLOCKS_PER_ARRAY = 256
 # Where weights are small or zero, batch noise would drown a probe of their size.
 _UPDATE_FLOOR = 2.0
+# In arrays that the client trains.
+_DEEP, _LAST = 10, 4
 
 
 @dataclass(frozen=True)
@@ -77,11 +80,19 @@ class Prober:
         sizes = (self._weight_sizes + self._mean_sizes(plus))[self._array_of_block] + epsilon
         rounding = self._precision[self._array_of_block] * sizes * extent
         return Reading(
-            push=signed_rank(pushed, rounding),
+            push=self._push(pushed, rounding, probed=extent > 0),
             carry=signed_rank(epsilon * extent - pushed, rounding),
             retained=1 - float(pushed.sum()) / (dot(epsilon, extent) or inf),
             profile=_profile(response, probe),
         )
+
+    def _push(self, pushed: Floats, rounding: Floats, probed: NDArray[np.bool_]) -> float:
+        """A deep network answers mostly in its last layers, so they get half of the say."""
+        arrays = np.unique(self._array_of_block[probed])
+        if len(arrays) <= _DEEP:
+            return signed_rank(pushed, rounding)
+        last = self._array_of_block >= arrays[-_LAST]
+        return sum(signed_rank(pushed[part], rounding[part]) for part in (last, ~last)) / sqrt(2)
 
     def _mean_sizes(self, vector: Floats) -> Floats:
         sizes = np.abs(vector)

@@ -1,0 +1,37 @@
+"""Runs independent pieces of work one to a core, which beats splitting each across cores."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import torch
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+
+def on_each_core(
+    work: Callable[[Piece], Result], pieces: Sequence[Piece], device: torch.device
+) -> Iterator[Result]:
+    """Yield results in order. A GPU is parallel by itself, and takes the pieces in turn."""
+    cores = torch.get_num_threads()  # one inside a worker, so that nested calls cannot deadlock
+    spread = device.type == "cpu" and cores > 1 and len(pieces) > 1
+    return (_workers(cores, os.getpid()).map if spread else map)(work, pieces)
+
+
+@cache
+def _workers(cores: int, process: int) -> ThreadPoolExecutor:
+    """Keyed on the process, since threads do not survive a fork."""
+    pool, all_started = ThreadPoolExecutor(cores), threading.Barrier(cores)
+
+    def confine(_: int) -> None:
+        torch.get_num_threads()  # torch sets each thread's count at its first use
+        torch.set_num_threads(1)
+        all_started.wait()
+
+    list(pool.map(confine, range(cores)))
+    torch.set_num_threads(cores)  # the workers also changed what new threads start with
+    return pool
