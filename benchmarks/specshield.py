@@ -153,7 +153,8 @@ def confirm(study: Study) -> None:
         for label, changes in variants.items():
             seeds: dict[Threat, tuple[int, ...]] = dict.fromkeys(chosen, CONFIRMING_SEEDS)
             if "CNN" in label:  # it costs fifteen times as much
-                seeds = {chosen[0]: CONFIRMING_SEEDS[:1], chosen[-1]: CONFIRMING_SEEDS}
+                seeds = {chosen[0]: CONFIRMING_SEEDS[:1]} if data == DATA[0] else {}
+                seeds[chosen[-1]] = CONFIRMING_SEEDS
             results = study.run(
                 {
                     (t, d): [cell(d, t, seed, changes) for seed in seeds[t]]
@@ -180,7 +181,7 @@ def confirm(study: Study) -> None:
 
 def adaptive(study: Study) -> None:
     """Attackers who know of the probes: they answer them honestly, or fake a response."""
-    attacks = {"lie": True, "fang": True, "ipm": True, "fake-response": False}
+    attacks = {"lie": True, "ipm": True, "fake-response": False}
     threats = [("fashion-mnist", attack, fraction) for fraction in (0.2, 0.6) for attack in attacks]
     results = study.run(
         {

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import trim_mean
 
 from hedgerow.defenses import DEFENSES, Context, Inbox
+from hedgerow.defenses.sorting import sorted_rows
 from hedgerow.errors import ConditionError, HedgerowError
 from tests.federation import content, judge, refused_by
 
@@ -67,6 +68,12 @@ def test_robust_rules_shrug_off_the_largest_floats(name):
     updates = np.random.default_rng(0).normal(size=(10, 5)).astype(np.float32)
     updates[0], updates[7] = 3e38, -3e38
     assert np.abs(aggregate(name, updates)).max() < 3
+
+
+@pytest.mark.parametrize("length", range(1, 19))
+def test_rows_of_every_length_are_sorted(length):
+    rows = torch.randn(2, 6000, length, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(sorted_rows(rows), rows.sort().values)
 
 
 def test_krum_names_its_condition():

@@ -10,6 +10,7 @@ from torch.linalg import vector_norm
 from torch.nn.functional import embedding_bag
 
 from hedgerow.cores import on_each_core
+from hedgerow.defenses.sorting import sorted_rows
 
 # Columns are worked on in blocks of this many numbers, so that no rule copies all the updates.
 _BLOCK_NUMBERS = {"cpu": 2**18, "cuda": 2**26}
@@ -82,20 +83,21 @@ class Inbox:
         ranks = torch.arange(self.heard.shape[1], device=trim.device)
         kept = (ranks >= trim[:, None]) & (ranks < (self.counts - trim)[:, None])
         shares = (kept.double() / kept.sum(dim=1, keepdim=True).clamp(min=1)).to(self.updates)
-        return self.by_sorted_columns(lambda columns: (columns @ shares[..., None]).squeeze(2))
+        return self.by_sorted_columns(lambda columns: (shares[:, None] @ columns.mT).squeeze(1))
 
     def by_sorted_columns(self, summarise: Callable[[Tensor], Tensor]) -> Tensor:
         """Summarise each coordinate's sorted values, given as receivers x coordinates x places.
 
         Empty places sort last.
         """
-        empty = None if self.heard.all() else ~self.heard[:, None]
+        largest = torch.finfo(self.updates.dtype).max
+        floor = torch.full_like(self.heard, largest, dtype=self.updates.dtype).masked_fill(
+            self.heard, -largest
+        )
+        gaps = not self.heard.all()
 
         def work(block: Tensor) -> Tensor:
-            columns = block.mT.clone(memory_format=torch.contiguous_format)
-            if empty is not None:
-                columns.masked_fill_(empty, torch.finfo(columns.dtype).max)
-            return summarise(sort_rows(columns))
+            return summarise(sorted_rows((block.maximum(floor[..., None]) if gaps else block).mT))
 
         return torch.cat(list(self._by_blocks(work)), dim=1)
 
@@ -177,11 +179,3 @@ def squared_distances(gram: Tensor) -> Tensor:
 def ranks(values: Tensor, counted: Tensor) -> Tensor:
     """Rank each row from 0 for the lowest. Ties go to the first, and the uncounted come last."""
     return values.nan_to_num().masked_fill(~counted, torch.inf).argsort(stable=True).argsort()
-
-
-def sort_rows(scratch: Tensor) -> Tensor:
-    """Sort, perhaps in place. On a CPU, NumPy's SIMD sort is ten times torch's speed."""
-    if scratch.is_cpu:
-        scratch.numpy().sort()
-        return scratch
-    return scratch.sort().values

@@ -5,7 +5,8 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from hedgerow.defenses.base import AssumesAttackers, Context, Outcome
-from hedgerow.defenses.inbox import Inbox, ranks, sort_rows
+from hedgerow.defenses.inbox import Inbox, ranks
+from hedgerow.defenses.sorting import sorted_rows
 from hedgerow.errors import ConditionError
 
 
@@ -46,7 +47,7 @@ class MultiKrum(Krum):
 
 def krum_ranks(distances: Tensor, heard: Tensor, assumed: Tensor, own: bool = False) -> Tensor:
     """Rank each receiver's places by Krum's score, from 0 for the best. Overwrites `distances`."""
-    nearest = sort_rows(distances.masked_fill_(~heard[:, None], torch.inf))
+    nearest = sorted_rows(distances.masked_fill_(~heard[:, None], torch.inf))
     # Each update is its own nearest, at distance zero, so one more is summed.
     summed = (
         torch.arange(heard.shape[1], device=heard.device) < (heard.sum(1) - assumed - 1)[:, None]
