@@ -29,6 +29,8 @@ class Slot:
     dtype: np.dtype[Any]
     is_weight: bool = True
     """False for running statistics and counters, which no gradient moves."""
+    is_mask: bool = False
+    """True for an array with infinities in it, such as an attention mask. It is never changed."""
 
     @property
     def size(self) -> int:
@@ -43,10 +45,17 @@ class Layout:
 
     @classmethod
     def of(cls, arrays: Arrays, unscored: Collection[str] = ()) -> "Layout":
-        statistics = {*unscored, *_running_statistics(arrays)}
+        masks = {name for name, array in arrays.items() if np.isinf(array).any()}
+        statistics = {*unscored, *masks, *_running_statistics(arrays)}
         return cls(
             tuple(
-                Slot(name, a.shape, a.dtype, a.dtype.kind == "f" and name not in statistics)
+                Slot(
+                    name,
+                    a.shape,
+                    a.dtype,
+                    a.dtype.kind == "f" and name not in statistics,
+                    name in masks,
+                )
                 for name, a in arrays.items()
             )
         )

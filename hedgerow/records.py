@@ -54,10 +54,8 @@ def checked_array(array: Array, slot: Slot, finite: bool = True) -> NDArray[Any]
     if values.shape != slot.shape:
         raise ValueError(f"has shape {values.shape}, not {slot.shape}")
     if values.dtype != slot.dtype:
-        # NumPy clients widen floats without meaning to.
-        if not (
-            values.dtype.kind == slot.dtype.kind == "f" and np.can_cast(slot.dtype, values.dtype)
-        ):
+        # NumPy and scikit-learn clients change a float's width without meaning to.
+        if not values.dtype.kind == slot.dtype.kind == "f":
             raise ValueError(f"has type {values.dtype}, not {slot.dtype}")
         with np.errstate(over="ignore"):
             values = values.astype(slot.dtype)

@@ -45,7 +45,7 @@ BAD_REPLIES = {
     "renamed": (lambda m: {"v": m["w"]}, "'w' is missing"),
     "extra array": (lambda m: {**m, "x": m["w"]}, "'x' is not in the model"),
     "integers": (lambda m: {**m, "w": m["w"].astype(int)}, "type int64"),
-    "narrower": (lambda m: {**m, "w": m["w"].astype(np.float16)}, "type float16"),
+    "booleans": (lambda m: {**m, "w": m["w"] > 0}, "type bool"),
     "complex": (lambda m: {**m, "w": m["w"] + 1j}, "real numbers"),
     "text": (lambda m: {**m, "w": m["w"].astype(str)}, "real numbers"),
     "pickle": (header(descr="|O"), "real numbers"),

@@ -167,6 +167,7 @@ def test_verdicts_arrive_as_metrics_and_as_an_object():
         {"loss": float("nan")},
         {"loss": [1, 2], "x": 1},
         {"loss": 9, "num-examples": 0},
+        {"loss": 0, "num-examples": 10**9},
     ],
 )
 def test_one_liar_cannot_own_the_evaluation(make, lie):
@@ -225,23 +226,54 @@ def test_privacy_wrappers_compose_or_say_why_not(kind, caplog):
     assert caplog.text.count("do not give the privacy") == 1
     for build in (
         lambda: Screened(wrap(SpecShield())),
+        lambda: Screened(wrap(Screened(flower.FedAvg(), "krum"))),
         lambda: Screened(wrap(flower.FedAvg()), "krum"),
     ):
         with pytest.raises(HedgerowError, match="do not give the privacy"):
             build()
 
 
-def test_under_privacy_a_refused_client_counts_as_zero_and_statistics_are_refused():
+def test_under_privacy_updates_are_clipped_again_and_the_refused_count_as_zero():
     def private():
         return Screened(
-            flower.DifferentialPrivacyClientSideFixedClipping(flower.FedAvg(), 0.0, 9.0, 2)
+            flower.DifferentialPrivacyClientSideFixedClipping(flower.FedAvg(), 0.0, 9.0, 3)
         )
 
-    grid = Federation([lambda m: {**m, "w": m["w"] + 1}, lambda m: {**m, "w": m["w"] + 2}])
+    grid = Federation(
+        [lambda m: {**m, "w": m["w"] + 1}, lambda m: {**m, "w": m["w"] + 2}, lambda m: {}]
+    )
     model, [verdicts] = grid.train(private(), START, 1)
-    assert (model["w"][0], verdicts.refused) == (0.5, {FIRST + 1: "not clipped as asked"})
+    assert model["w"][0] == pytest.approx((1 + 9 / 40**0.5 + 0) / 3)
+    assert list(verdicts.refused) == [FIRST + 2]
     with pytest.raises(HedgerowError, match="without noise"):
         grid.train(private(), {**START, "bn.running_var": np.ones(2)}, 1)
+
+
+def test_a_refused_client_does_not_repeat_anothers_clipping_bit():
+    def next_norm(bit):
+        wrapper = flower.DifferentialPrivacyClientSideAdaptiveClipping(flower.FedAvg(), 0.0, 4, 9.0)
+        clients = [lambda m: content(m, norm_bit=bit), lambda m: content(m, norm_bit=0)] + [
+            lambda m: {}
+        ] * 2
+        wrapper.clipped_count_stddev = 0.0
+        Federation(clients).train(Screened(wrapper), START, 1)
+        return wrapper.clipping_norm
+
+    assert np.log(next_norm(0) / next_norm(1)) == pytest.approx(0.2 / 4)
+
+
+@pytest.mark.parametrize("name", ["dnc", "caf", "geometric-median", "specshield"])
+def test_a_float64_update_too_large_to_square_is_dropped(name):
+    start = {key: array.astype(float) for key, array in START.items()}
+    _, [verdicts] = Federation([*HONEST, lambda m: {**m, "w": m["w"] + 1e200}]).train(
+        Defended(name), start, 1
+    )
+    assert verdicts.refused[FIRST + 11] == "its update overflows"
+
+
+def test_a_lone_update_among_zeros_does_not_set_its_own_limit():
+    model, _ = Federation([dict] * 7 + [SUBTLE["huge"]]).train(Screened(flower.FedAvg()), START, 1)
+    assert not model["w"].any()
 
 
 def test_an_attributed_grid_undoes_a_forged_sender():

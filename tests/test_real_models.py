@@ -200,3 +200,37 @@ def test_attackers_cannot_switch_the_probes_off_even_by_filling_the_sample(fract
     assert all(
         node < FIRST + 2 for verdicts in strategy.history.values() for node in verdicts.admitted
     )
+
+
+def test_noisy_honest_clients_are_waited_for_before_the_probes_are_given_up():
+    generator = np.random.default_rng(0)
+
+    def noisy(model):
+        return {"w": model["w"] + 0.02 * (1 - model["w"]) + generator.normal(0, 0.06, 10)}
+
+    grid, strategy = Federation([noisy] * 4 + [Regression().constant] * 6), SpecShield(secret=b"x")
+    with suppress(NobodyAdmittedError):
+        grid.train(strategy, {"w": np.zeros(10)}, 3)
+    assert all(
+        node < FIRST + 4 for verdicts in strategy.history.values() for node in verdicts.admitted
+    )
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_faked_response_does_not_oust_converged_clients(declared):
+    def converged(model):
+        return {"w": np.ones(100)}
+
+    def fake(model):
+        return {"w": model["w"] / 2 - 50}
+
+    grid = Federation([converged] * 5 + [fake if declared else converged])
+
+    def turn(number):
+        if number == 1:
+            grid.behaviours[5] = fake
+
+    model, history = grid.train(
+        SpecShield(converging=declared), {"w": np.zeros(100)}, 6, between=turn
+    )
+    assert (model["w"].max(), model["w"].min(), history[-1].stand_in) == (1, 1, "median")

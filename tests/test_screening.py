@@ -90,6 +90,13 @@ def test_harmless_differences_are_accepted():
     np.testing.assert_array_equal(model["w"], start["w"], strict=True)
 
 
+def test_narrower_floats_and_infinite_masks_are_accepted():
+    start = {"w": np.zeros(3), "mask": np.array([0, -np.inf])}
+    client = [lambda m: {**m, "w": np.ones(3, np.float32)}]
+    model, _ = Federation(client * 2).train(averaging(), start, 2)
+    assert (model["w"].dtype, model["w"][0], model["mask"][1]) == (np.float64, 1, -np.inf)
+
+
 def test_one_liar_does_not_own_the_metrics():
     grid = Federation([step, step, lambda model: content(model, loss=1e30, extra=1)])
     result = averaging().start(grid, record(START), 1)

@@ -1,6 +1,7 @@
 """Makes any ClientApp malicious."""
 
 import copy
+import logging
 import secrets
 from collections.abc import Collection
 from dataclasses import replace
@@ -12,11 +13,13 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MessageType
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from hedgerow.attacks import ATTACKS, Attack, View
+from hedgerow.attacks.mimic import Mimic
 from hedgerow.errors import HedgerowError, named
 from hedgerow.layout import Layout
 from hedgerow.records import from_record, from_tensors, model_key, to_record, to_tensors
 from hedgerow.seeds import torch_generator
 
+_LOGGER = logging.getLogger("flwr.hedgerow")
 _CLOCK, _MEMORY = "hedgerow.attack.clock", "hedgerow.attack.memory"
 # An attacker here sees no honest update, so it trains several times to estimate their spread.
 _OWN_SAMPLES = 3
@@ -51,6 +54,9 @@ def attack_mod(
         raise HedgerowError(f"{chosen.name} attacks gossip, and a mod answers a server")
     if chosen.poisons_data:
         raise HedgerowError(f"{chosen.name} changes the training data, which a mod cannot reach")
+    if isinstance(chosen, Mimic):
+        raise HedgerowError("mimic copies an honest client, and a mod sees none")
+    partitions = (chosen.named_nodes or None) if partitions is None else partitions
     key = secrets.randbits(64) if seed is None else seed
 
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -91,7 +97,12 @@ def attack_mod(
         if chosen.remembers and not turn:
             view = replace(view, memory=chosen.observe(view))
             context.state[_MEMORY] = from_tensors(view.memory)
-        forged = layout.unflatten((start + chosen(view))[0].numpy(), models[0])
+        crafted = chosen(view)
+        if chosen.omniscient and torch.allclose(crafted, view.own):
+            _LOGGER.warning(
+                "%s does nothing here: this client's updates have no spread", chosen.name
+            )
+        forged = layout.unflatten((start + crafted)[0].numpy(), models[0])
         reply.content[model_key(reply.content)] = to_record(forged)
         return reply
 

@@ -81,6 +81,7 @@ class Defense(Settings):
     modes: ClassVar[tuple[str, ...]] = ("central",)
     knows_clients: ClassVar[bool] = False
     """Whether it follows each client from round to round."""
+    probes: ClassVar[bool] = False
     fewest_clients: ClassVar[int] = 1
 
     @property

@@ -22,11 +22,15 @@ class Chain(Defense):
     def _fits(self) -> Self:
         if "central" not in self.rule.modes:
             raise HedgerowError(f"steps run at a server, and {self.rule.name} is a gossip rule")
-        pooling = [step.name for step in self.steps if step.pools_clients]
-        if pooling and (self.rule.knows_clients or self.rule.is_told_attackers):
-            raise HedgerowError(
-                f"{self.rule.name} follows each client, which {pooling[0]} prevents"
-            )
+        # A rule that vouches for a client must get that client's own update.
+        vouches = self.rule.probes or self.rule.is_told_attackers
+        for step in self.steps:
+            if (step.blends_clients and vouches) or (
+                step.pools_clients and (vouches or self.rule.knows_clients)
+            ):
+                raise HedgerowError(
+                    f"{self.rule.name} follows each client, which {step.name} prevents"
+                )
         return self
 
     @property

@@ -16,7 +16,8 @@ def usual_size(norms: Tensor) -> Tensor:
 
 def oversized(norms: Tensor, multiple: float = 100) -> Tensor:
     """For rules that judge by angle or by past conduct, which one huge update would overwhelm."""
-    return norms > multiple * usual_size(norms)
+    # Where most updates are zero, the few others must not set their own limit.
+    return norms > multiple * (float(norms.median()) or 1.0)
 
 
 def shrinkage(norms: Tensor, limit: Tensor | float) -> Tensor:

@@ -15,7 +15,7 @@ class Recess(Defense):
     """Sends clients their own update as the aggregate, and scores answers (Yan et al., 2023)."""
 
     name = "recess"
-    knows_clients = True
+    knows_clients = probes = True
     cosine: float = Field(0.95, gt=0, le=1)
     penalty: PositiveFloat = 0.1
     tests: PositiveInt = 10

@@ -17,6 +17,7 @@ from hedgerow.settings import Settings
 
 class Step(Settings):
     name: ClassVar[str]
+    blends_clients: ClassVar[bool] = False
     pools_clients: ClassVar[bool] = False
 
     def outputs(self, clients: int) -> int:
@@ -63,6 +64,7 @@ class Nnm(Step):
     """Replaces each update by the mean of its n - f nearest (Allouah et al., 2023)."""
 
     name = "nnm"
+    blends_clients = True
     assumed_fraction: float = Field(0.2, ge=0, lt=0.5)
 
     def __call__(self, inbox: Inbox, context: Context) -> tuple[Inbox, Tensor]:

@@ -14,7 +14,6 @@ from hedgerow.seeds import numpy_generator
 from hedgerow.strategies.exchange import Harvest
 from hedgerow.strategies.guarded import LOGGER, NOT_FINITE, Guarded, GuardOptions, refusing_all
 from hedgerow.strategies.metrics import Aggregator, aggregate_metrics, median_metrics
-from hedgerow.strategies.privacy import UNSOUND, called_by_privacy_wrapper
 from hedgerow.strategies.round import Round
 from hedgerow.strategies.verdicts import Verdicts
 
@@ -61,8 +60,6 @@ class Defended(Guarded, FedAvg):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        if self._round is None and called_by_privacy_wrapper():
-            LOGGER.warning(UNSOUND)
         nodes = []
         if self.fraction_train:
             nodes = self._sample(

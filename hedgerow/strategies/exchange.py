@@ -15,6 +15,7 @@ from hedgerow.records import from_record, model_key
 from hedgerow.strategies.screening import Reply, screen
 
 _PIECE_NUMBERS = 2**20
+_LARGEST = 1e100  # even in float64, rules must be able to square an update
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ def harvest(
                 for slot, span in layout.spans.items():
                     update = updates[row, span].reshape(slot.shape)
                     np.subtract(model[slot.name], start[slot.name], update, dtype=updates.dtype)
-            finite.append(bool(np.isfinite(updates[row]).all()))
+            finite.append(
+                -_LARGEST < float(updates[row].min()) <= float(updates[row].max()) < _LARGEST
+            )
         return finite
 
     height = max(1, _PIECE_NUMBERS // layout.size)

@@ -18,11 +18,13 @@ from hedgerow.defenses import DEFENSES, Context, Defense, Inbox
 from hedgerow.defenses.at_server import AtServer
 from hedgerow.defenses.base import State
 from hedgerow.defenses.chain import Chain
+from hedgerow.defenses.fltrust import FlTrust
 from hedgerow.defenses.steps import STEPS, Step
 from hedgerow.errors import ConditionError, HedgerowError, NobodyAdmittedError, is_stalled, named
 from hedgerow.layout import Arrays, Layout
 from hedgerow.records import from_record, to_record
 from hedgerow.strategies.exchange import Harvest, harvest
+from hedgerow.strategies.privacy import UNSOUND, called_by_privacy_wrapper
 from hedgerow.strategies.round import EvaluateTrusted, Round, TrainTrusted
 from hedgerow.strategies.screening import Reply, screen
 from hedgerow.strategies.verdicts import Verdicts, describe
@@ -59,6 +61,8 @@ class Guarded(Strategy):
         if unknown := options.keys() - GuardOptions.__annotations__.keys():
             raise TypeError(f"{type(self).__name__} got an unexpected argument {min(unknown)!r}")
         rule = named("defence", defense, DEFENSES)() if isinstance(defense, str) else defense
+        if isinstance(rule, FlTrust) and "train_trusted" not in options:
+            raise HedgerowError("fltrust needs an update from trusted data: give train_trusted")
         rule = rule if "central" in rule.modes else AtServer(rule=rule)
         steps = [
             named("step", s, STEPS)() if isinstance(s, str) else s for s in options.get("steps", ())
@@ -90,7 +94,7 @@ class Guarded(Strategy):
     ) -> Result:
         """Run Flower's own loop, but raise `NobodyAdmittedError` if it ends stalled."""
         self._timeout = timeout or self._timeout
-        self.state, self.history = {}, {}  # a new run counts its rounds from one again
+        self.state, self.history, self._trusted = {}, {}, set()  # a new run starts from nothing
         result = super().start(grid, initial_arrays, num_rounds, timeout, *args, **kwargs)
         if is_stalled([bool(verdicts.admitted) for verdicts in self.history.values()]):
             error = NobodyAdmittedError(f"training stalled: {describe(self.verdicts.refused)}")
@@ -126,16 +130,20 @@ class Guarded(Strategy):
     ) -> tuple[Arrays | None, MetricRecord, Verdicts]:
         """Return the next model, if there is one, with the clients' metrics and the verdicts."""
 
-    def _open(self, arrays: ArrayRecord, asked: Iterable[Message], grid: Grid) -> list[Message]:
+    def _open(self, arrays: ArrayRecord, asked: list[Message], grid: Grid) -> list[Message]:
         """Remember what a round sends, which its replies are checked against."""
+        if self._round is None and called_by_privacy_wrapper():
+            LOGGER.warning(UNSOUND)
         model, unscored = from_record(arrays), self._options.get("unscored", ())
         for name in unscored:
             named("array", name, model)
         layout = Layout.of(model, unscored)
         if not layout.size:
             raise HedgerowError("the global model has no floating-point weights to defend")
+        if any(len(message.content.array_records) != 1 for message in asked):
+            raise HedgerowError("a guarded strategy must send exactly one ArrayRecord, its model")
         timeout = self._options.get("probe_timeout") or self._timeout
-        self._round = Round(grid, model, layout, list(asked), self.weighted_by_key, timeout)
+        self._round = Round(grid, model, layout, asked, self.weighted_by_key, timeout)
         return self._round.asked
 
     def _defend(self, number: int, now: Round, crop: Harvest) -> tuple[Tensor | None, Verdicts]:

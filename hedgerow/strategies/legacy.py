@@ -209,7 +209,7 @@ def _typical_first_model(manager: ClientManager) -> Parameters:
             offer = proxy.get_parameters(GetParametersIns({}), _FIRST_MODEL_SECONDS, 0).parameters
             arrays = from_record(_record(offer))
             layout = Layout.of(arrays)
-            if layout.size and all(np.isfinite(array).all() for array in arrays.values()):
+            if layout.size and not any(np.isnan(array).any() for array in arrays.values()):
                 offers[layout].append((np.abs(layout.flatten(arrays)).sum(dtype=float), offer))
     if not offers:
         raise HedgerowError("no client offered a valid first model: give initial_parameters")

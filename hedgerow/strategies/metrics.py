@@ -13,7 +13,8 @@ Aggregator = Callable[[list[RecordDict], str], MetricRecord]
 
 _LARGEST = 1e100
 _WEIGHT_LIMIT = 20.0
-_SPREADS = 10.0
+_LONE_WEIGHT = 3.0
+_SPREADS, _SLACK = 5.0, 0.05
 
 
 def aggregate_metrics(
@@ -29,7 +30,8 @@ def tamed_metrics(
     """Make the records fit for a weighted mean, which one false value would otherwise own.
 
     All get the metrics that most report, with the median for one that is missing or not finite.
-    A value is held within ten spreads of the median, and a count to `limit` times it.
+    A value is held near the median. A count is held to `limit` times it, and to three times it
+    unless another client claims as much.
     """
     forms = {
         node: {(key, np.shape(value)) for key, value in reply.metrics.items() if _is_finite(value)}
@@ -43,9 +45,12 @@ def tamed_metrics(
         }
         values = np.array(list(reported.values()), float)
         centre = _lower_median(values)
-        # The median's own size is a floor, for metrics on which most clients agree exactly.
-        reach = _SPREADS * _lower_median(np.abs(values - centre)) + np.maximum(np.abs(centre), 1)
-        low, high = (0.0, limit * centre) if key == weight_key else (centre - reach, centre + reach)
+        if key == weight_key:
+            runner_up = np.sort(values)[-2:][0]
+            low, high = np.zeros(()), np.clip(runner_up, _LONE_WEIGHT * centre, limit * centre)
+        else:
+            reach = _SPREADS * _lower_median(np.abs(values - centre)) + _SLACK * np.abs(centre)
+            low, high = centre - reach, centre + reach
         for node, record in records.items():
             value = reported.get(node, centre.tolist())
             held = np.clip(np.array(value, float), low, high)

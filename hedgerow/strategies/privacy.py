@@ -15,7 +15,11 @@ from flwr.serverapp.strategy import (
 )
 from numpy.typing import NDArray
 
+from hedgerow.defenses import Inbox
+from hedgerow.defenses.geometry import shrinkage
 from hedgerow.layout import Arrays
+from hedgerow.strategies.exchange import Harvest
+from hedgerow.strategies.round import Round
 
 ClientSide = (
     DifferentialPrivacyClientSideFixedClipping | DifferentialPrivacyClientSideAdaptiveClipping
@@ -25,6 +29,9 @@ Private = (
     | DifferentialPrivacyServerSideFixedClipping
     | DifferentialPrivacyServerSideAdaptiveClipping
 )
+
+NORM_BIT = "norm_bit"
+"""The metric in which a client tells the adaptive wrapper whether it clipped."""
 
 UNSOUND = (
     "Flower's differential-privacy wrappers size their noise for a plain mean. One client can move "
@@ -44,7 +51,28 @@ def averages(strategy: Strategy) -> bool:
     return type(strategy).aggregate_train is FedAvg.aggregate_train
 
 
-def with_nonzero_update(model: Arrays, sent: Arrays) -> dict[str, NDArray[Any]]:
+def bounded_models(
+    wrapper: Private, now: Round, crop: Harvest
+) -> dict[int, dict[str, NDArray[Any]]]:
+    """Return a model for everyone asked, with a zero update for those dropped.
+
+    Clients that should clip their own updates are not trusted to have done so.
+    """
+    updates, start = crop.updates, now.layout.flatten(now.model)
+    if isinstance(wrapper, ClientSide):
+        updates = updates * shrinkage(Inbox.at_server(updates).norms(), wrapper.clipping_norm)[
+            :, None
+        ].to(updates)
+    vectors = dict.fromkeys(crop.dropped, start) | dict(
+        zip(crop.replies, start + updates.numpy(), strict=True)
+    )
+    return {
+        n: _with_nonzero_update(now.layout.unflatten(v, now.model), now.model)
+        for n, v in vectors.items()
+    }
+
+
+def _with_nonzero_update(model: Arrays, sent: Arrays) -> dict[str, NDArray[Any]]:
     """Nudge one weight by a rounding error if need be: Flower divides by each update's norm."""
     name = max(sent, key=lambda name: sent[name].size)
     array, start = model[name].copy(), sent[name].flat[0]

@@ -65,7 +65,11 @@ class Round:
         buffers = {
             slot.name: np.sort([reply.model[slot.name] for reply in admitted], axis=0)[middle, ...]
             for slot in self.layout.slots
-            if not slot.is_weight
+            if not (slot.is_weight or slot.is_mask)
         }
-        model = self.layout.unflatten(vector.cpu().numpy(), buffers)
-        return model if all(np.isfinite(array).all() for array in model.values()) else None
+        model = self.layout.unflatten(vector.cpu().numpy(), {**self.model, **buffers})
+        return (
+            model
+            if all(np.isfinite(model[slot.name]).all() for slot in self.layout.spans)
+            else None
+        )

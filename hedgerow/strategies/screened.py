@@ -18,11 +18,16 @@ from hedgerow.records import from_record, model_key, to_record
 from hedgerow.strategies.exchange import Harvest
 from hedgerow.strategies.guarded import NOT_FINITE, Guarded, GuardOptions, refusing_all
 from hedgerow.strategies.metrics import aggregate_metrics, median_metrics, tamed_metrics
-from hedgerow.strategies.privacy import UNSOUND, ClientSide, Private, averages, with_nonzero_update
+from hedgerow.strategies.privacy import (
+    NORM_BIT,
+    UNSOUND,
+    ClientSide,
+    Private,
+    averages,
+    bounded_models,
+)
 from hedgerow.strategies.round import Round
 from hedgerow.strategies.verdicts import Verdicts
-
-_ROUNDING = 1.01
 
 
 class _SizeLimit(Defense):
@@ -60,12 +65,12 @@ class Screened(Guarded):
             layers.append(inner)
         self.weighted_by_key = getattr(layers[-1], "weighted_by_key", "num-examples")
         self._private = next((layer for layer in layers if isinstance(layer, Private)), None)
-        self._passes_through = isinstance(strategy, Guarded)
-        if self._private and (defense or options.get("steps") or not averages(layers[-1])):
+        robust = defense or any(isinstance(layer, Guarded) for layer in layers)
+        if self._private and (robust or not averages(layers[-1])):
             raise HedgerowError(UNSOUND)
         if defense is None and options.get("steps"):
             raise HedgerowError("steps come before a defence: give one, such as 'fedavg'")
-        if self._passes_through and (defense or options):
+        if isinstance(strategy, Guarded) and (defense or options):
             raise HedgerowError(
                 f"{type(strategy).__name__} has its own defence: give it the options"
             )
@@ -78,9 +83,8 @@ class Screened(Guarded):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        asked = self._open(
-            arrays, self.strategy.configure_train(server_round, arrays, config, grid), grid
-        )
+        asked = list(self.strategy.configure_train(server_round, arrays, config, grid))
+        self._open(arrays, asked, grid)
         assert self._round
         if self._private and (
             buffers := [s.name for s in self._round.layout.slots if not s.is_weight]
@@ -126,11 +130,10 @@ class Screened(Guarded):
     def _conclude(
         self, number: int, now: Round, crop: Harvest
     ) -> tuple[Arrays | None, MetricRecord, Verdicts]:
-        weights, verdicts = (
-            (None, self._judge_privately(crop))
-            if self._private
-            else self._defend(number, now, crop)
-        )
+        if self._private:  # no client's data may decide another's fate
+            weights, verdicts = None, Verdicts(list(crop.replies), crop.dropped)
+        else:
+            weights, verdicts = self._defend(number, now, crop)
         if not verdicts.admitted:
             return None, MetricRecord(), verdicts
         clean = self._clean_replies(now, crop, verdicts, weights)
@@ -151,18 +154,6 @@ class Screened(Guarded):
             verdicts if model else refusing_all(crop, NOT_FINITE),
         )
 
-    def _judge_privately(self, crop: Harvest) -> Verdicts:
-        """Judge each reply alone, so that no client's data decides another's fate."""
-        refused = dict(crop.dropped)
-        if isinstance(self._private, ClientSide) and crop.replies:
-            over = Inbox.at_server(crop.updates).norms() > _ROUNDING * self._private.clipping_norm
-            refused |= {
-                n: "not clipped as asked"
-                for n, o in zip(crop.replies, over.tolist(), strict=True)
-                if o
-            }
-        return Verdicts([node for node in crop.replies if node not in refused], refused)
-
     def _clean_replies(
         self, now: Round, crop: Harvest, verdicts: Verdicts, weights: Tensor | None
     ) -> list[Message]:
@@ -181,10 +172,13 @@ class Screened(Guarded):
             }
             metrics = tamed_metrics(admitted, key, self._limit)
         if self._private:
-            # The noise is sized for an equal share of everyone asked, so the refused count as zero.
-            models |= {node: dict(now.model) for node in verdicts.refused}
+            models = bounded_models(self._private, now, crop)
+            # The noise is sized for an equal share of everyone asked.
             metrics = {n: MetricRecord({**metrics.get(n, metrics[first]), key: 1}) for n in models}
-            models = {node: with_nonzero_update(model, now.model) for node, model in models.items()}
+            for node, record in metrics.items() if isinstance(self._private, ClientSide) else ():
+                record[NORM_BIT] = int(
+                    node in admitted and admitted[node].metrics.get(NORM_BIT) == 1
+                )
         asked = {message.metadata.dst_node_id: message for message in now.asked}
         return [
             Message(

@@ -35,8 +35,17 @@ def screen(
     `harvest`, which sees that in the updates without a second pass over them.
     """
     claims = defaultdict(list)
+    addressees = {
+        m.metadata.message_id: m.metadata.dst_node_id for m in asked if m.metadata.message_id
+    }
     for reply in replies:
-        claims[reply.metadata.src_node_id].append(reply)
+        # The SuperLink reports an unavailable node in its own name.
+        sender = reply.metadata.src_node_id
+        claims[
+            addressees.get(reply.metadata.reply_to_message_id, sender)
+            if reply.has_error()
+            else sender
+        ].append(reply)
     valid, dropped = {}, {}
     for message in sorted(asked, key=lambda message: message.metadata.dst_node_id):
         node = message.metadata.dst_node_id
@@ -78,7 +87,7 @@ def _model(content: RecordDict, layout: Layout, like: RecordDict) -> Arrays:
 
 def _array(record: ArrayRecord, slot: Slot) -> NDArray[Any]:
     try:
-        return checked_array(record[slot.name], slot, finite=not slot.is_weight)
+        return checked_array(record[slot.name], slot, finite=not (slot.is_weight or slot.is_mask))
     except ValueError as error:
         raise BadReplyError(f"array {slot.name!r} {error}") from error
 

@@ -11,8 +11,17 @@ class SpecShield(Defended):
     training messages. A client gets one when it first appears, and all proven clients get one
     in a secret round out of every `audit_every`. An unproven client gets up to three in a round,
     and then more after 1, 3 and every 9 rounds. A new dispute among the proven clients brings
-    an audit at once, at most every third round.
+    an audit at once, at most every third round. Set `converging` if your clients train to
+    convergence.
     """
 
-    def __init__(self, *args: Any, audit_every: int = shield.AUDIT_EVERY, **kwargs: Any) -> None:
-        super().__init__(shield.SpecShield(audit_every=audit_every), *args, **kwargs)
+    def __init__(
+        self,
+        *args: Any,
+        audit_every: int = shield.AUDIT_EVERY,
+        converging: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            shield.SpecShield(audit_every=audit_every, converging=converging), *args, **kwargs
+        )

@@ -31,7 +31,7 @@ class SpecShieldPaper(Defense):
     """Algorithm 1 as printed: keeps the one cluster whose wavelet features change most."""
 
     name = "specshield-paper"
-    knows_clients = True
+    knows_clients = probes = True
     epsilon: PositiveFloat = 0.0001
     budget: Budget | None = None
     """If given, one of the paper's bounds sets epsilon instead."""

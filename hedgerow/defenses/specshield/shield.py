@@ -16,7 +16,7 @@ from hedgerow.defenses.specshield.standing import Standing
 from hedgerow.seeds import derive_seed, numpy_generator
 
 AUDIT_EVERY = 10
-_ALARM_GAP = 3
+_ALARM_GAP, _PATIENCE = 3, 3
 # Even with nine attackers in ten, so many clients hold an honest one 999 times in 1000.
 _CENSUS = 66
 
@@ -25,25 +25,40 @@ class SpecShield(Defense):
     """Admits the clients that answer FGSM probes as training does. Needs no honest majority."""
 
     name = "specshield"
-    knows_clients = True
+    knows_clients = probes = True
     bar: PositiveFloat = 4.0
     """The evidence, in standard deviations, that proves a client."""
     company: float = Field(1.0, ge=0, le=1)
     """How far a client's cluster lowers its bar if the cluster responds, or raises it if not."""
     audit_every: PositiveInt = AUDIT_EVERY
     """One secret round in so many probes the proven clients again."""
+    converging: bool = False
+    """Declares that honest clients train to convergence, so that the median always judges."""
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         remembered = context.state.get("clients", {})
         standings = {
             c: Standing(**remembered.get(c, {})) for c in sorted({*remembered, *inbox.clients})
         }
-        notes = self._examine(self._due(standings, inbox, context), standings, inbox, context)
-        if _uninformative(standings):
+        converging = self.converging or context.state.get("converging", False)
+        notes = self._examine(
+            self._due(standings, inbox, context, converging), standings, inbox, context
+        )
+        waited = context.state.get("waited", 0)
+        if converging:
+            # A client that once converged cannot end this state, or it would oust its like.
+            responders = (s for s in standings.values() if s.responds and not s.converged)
+            converging = self.converging or not any(responders)
+        elif _uninformative(standings):
             notes |= self._take_census(standings, context)
+            # Noisy honest clients need a few probes more, and forgers must not rule meanwhile.
+            undecided = any(s.promising and not s.forgets for s in standings.values())
+            converging = _uninformative(standings) and not (undecided and waited < _PATIENCE)
+            waited += 1
 
         alarmed = context.state.get("alarmed", -_ALARM_GAP)
-        if _uninformative(standings):
+        if converging:
+            standings |= {c: replace(s, converged=True) for c, s in standings.items() if s.forgets}
             outcome = _judge_by_median(standings, inbox)
         else:
             gram = inbox.gram()[0].cpu()
@@ -60,12 +75,15 @@ class SpecShield(Defense):
                 mix = _blend(standings, inbox, gram)
             outcome = _judge_by_probes(standings, inbox, mix)
         clients = {client: dict(vars(standing)) for client, standing in standings.items()}
-        return replace(outcome, state={"clients": clients, "alarmed": alarmed}, notes=notes)
+        state = {"clients": clients, "alarmed": alarmed, "converging": converging, "waited": waited}
+        return replace(outcome, state=state, notes=notes)
 
-    def _due(self, standings: Standings, inbox: Inbox, context: Context) -> list[int]:
+    def _due(
+        self, standings: Standings, inbox: Inbox, context: Context, converging: bool
+    ) -> list[int]:
         window, offset = divmod(context.round - 1, self.audit_every)
         audit = offset == derive_seed(context.secret, "audit", window) % self.audit_every
-        stalled = not (_proven(standings, inbox) or _uninformative(standings))
+        stalled = not (_proven(standings, inbox) or converging)
         return [
             client
             for client in inbox.clients
@@ -101,7 +119,7 @@ class SpecShield(Defense):
 
 
 def _uninformative(standings: Standings) -> bool:
-    """Whether most clients wipe probes out, and not one responds. One honest responder ends it."""
+    """Whether most clients wipe probes out, and not one responds. One responder prevents it."""
     everyone = standings.values()
     return 2 * sum(s.forgets for s in everyone) > len(everyone) and not any(
         s.responds for s in everyone
@@ -154,8 +172,12 @@ def _judge_by_probes(standings: Standings, inbox: Inbox, mix: Blend | None) -> O
 
 
 def _judge_by_median(standings: Standings, inbox: Inbox) -> Outcome:
-    """Converged clients wipe the probe out, so one that does not is still no honest client."""
-    reasons = {c: standings[c].reason for c in inbox.clients if not standings[c].forgets}
+    """Training still works against a probe, so a client that does not stays out."""
+    reasons = {
+        c: standings[c].reason
+        for c in inbox.clients
+        if not (standings[c].forgets or standings[c].proven)
+    }
     forgetting = inbox.heard.new_tensor([[client not in reasons for client in inbox.clients]])
     median = coordinate_median(replace(inbox, heard=forgetting))
     return Outcome(median, _places(reasons, inbox), stand_in=Median.name)

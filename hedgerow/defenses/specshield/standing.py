@@ -35,6 +35,8 @@ class Standing:
     """A fading sum of how far its updates go the way of the others."""
     size: float = 0.0
     """The norm of its latest update, while proven."""
+    converged: bool = False
+    """Whether it has wiped a probe out at a time when nobody responded."""
     doubted: bool = False
     """Whether the second line refused that update."""
 
@@ -65,7 +67,7 @@ class Standing:
         if push < -_CLEAR:
             return "pushes along the probe, where training pushes back"
         if push > _CLEAR and carry < _PROMISING:
-            return "returns a model that owes nothing to the one sent"
+            return "returns a model that owes nothing to the one sent (see the option `converging`)"
         return "not yet proven by its probes" if self.promising else "does not respond to probes"
 
     def deserves_another_try(self, stalled: bool) -> bool:
