@@ -14,7 +14,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits as logistic_los
 
 from hedgerow.experiments.keys import resolve
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 
 class Node:
