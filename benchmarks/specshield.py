@@ -116,22 +116,6 @@ def screen(study: Study) -> None:
         )
 
 
-def minority(study: Study) -> None:
-    """The printed algorithm with the options that did best in tuning at a fifth of the clients."""
-    values = (0.01, "upload", "ratio", 3.0, 5, "admit", "raw", "unprobed")
-    options = {f"defense.{key}": value for key, value in zip(PAPER_OPTIONS, values, strict=True)}
-    attacks = FORGERS + TRAINERS
-    results = study.run(
-        {
-            (data, attack): [cell("specshield-paper", (data, attack, 0.2), SCREENING_SEED, options)]
-            for data, attack in product(DATA[1:], attacks)
-        }
-    )
-    print_table(
-        ["20% attackers", DATA[1]], ([a, with_rates(runs)] for (_, a), runs in results.items())
-    )
-
-
 def confirm(study: Study) -> None:
     """Repeat, on fresh seeds, no attack and the forgers that SpecShield did worst against."""
     rows = []
@@ -225,7 +209,7 @@ def clusters(study: Study) -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (tune, screen, minority, confirm, adaptive, clusters)}
+PARTS = {part.__name__: part for part in (tune, screen, confirm, adaptive, clusters)}
 
 if __name__ == "__main__":
     chosen_study = Study(__doc__, PARTS)

@@ -92,6 +92,21 @@ def test_the_default_stops_what_harms_plain_dsgd(run, attack, factor):
     assert ours["fpr"] < 0.05
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        *({"defense.name": name} for name in ("lpe-tsr-paper", "clipped-gossip", "ubar", "median")),
+        *({"defense.name": name, "defense.assumed-count": 2} for name in ("ios", "trimmed-mean")),
+        {"defense.name": "balance", "model.random-start": True},
+    ],
+    ids=lambda keys: keys["defense.name"],
+)
+def test_every_other_rule_stops_noise_that_wrecks_dsgd(run, keys):
+    noisy = {**GOSSIP, "attack.name": "gaussian", "data.partition": "iid", "rounds": 50}
+    assert run({**noisy, **keys}).summary["accuracy"] > 0.85
+    assert run({**noisy, "defense.name": "fedavg"}).summary["accuracy"] < 0.3
+
+
 @pytest.mark.parametrize("topology", ["ring", "line"])
 def test_rings_and_lines_make_progress(run, topology):
     # Alone, a node with 4 of the 10 classes could not pass 0.45.

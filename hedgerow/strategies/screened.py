@@ -83,6 +83,8 @@ class Screened(Guarded):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
+        if isinstance(self.strategy, Guarded):
+            self.strategy._timeout = self._timeout  # its own `start` is never called
         asked = list(self.strategy.configure_train(server_round, arrays, config, grid))
         self._open(arrays, asked, grid)
         assert self._round
