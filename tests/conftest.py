@@ -7,6 +7,8 @@ import safetensors.numpy
 from hypothesis import settings
 
 os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+# These models are tiny, and on a busy machine torch's threads mostly wait for one another.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
