@@ -11,6 +11,11 @@ def derive_bytes(size: int, *key: object) -> bytes:
     return hashlib.shake_256(repr(key).encode()).digest(size)
 
 
+def simulation_secret(seed: int) -> bytes:
+    """From the seed only because every client is simulated, and no attack's view holds it."""
+    return derive_bytes(32, seed, "secret")
+
+
 def derive_seed(*key: object) -> int:
     return int.from_bytes(derive_bytes(8, *key)) >> 1
 

@@ -8,11 +8,12 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from hedgerow.errors import HedgerowError
+from hedgerow.tasks.data import DataSettings
 from hedgerow.tasks.datasets import DATASETS
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.sgd import Sgd, SgdSettings
 from hedgerow.tasks.shifts import SHIFTS, survive_ascent, survive_exactly
-from hedgerow.tasks.task import DataSettings, ModelSettings, load_task
+from hedgerow.tasks.task import ModelSettings, load_task
 
 FEATURES = np.random.default_rng(0).exponential(size=(90, 57)).round(2)
 TABLE = np.column_stack([FEATURES, FEATURES[:, 0] > 0.7])

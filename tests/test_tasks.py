@@ -12,9 +12,10 @@ import torchvision
 
 from hedgerow.errors import HedgerowError
 from hedgerow.tasks import partitions
+from hedgerow.tasks.data import DataSettings
 from hedgerow.tasks.datasets import DATASETS
 from hedgerow.tasks.sgd import Sgd, TrainSettings
-from hedgerow.tasks.task import DataSettings, ModelSettings, load_task
+from hedgerow.tasks.task import ModelSettings, load_task
 from hedgerow.tasks.training import Job, draw_batches, train
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (20, 28, 28), dtype=np.uint8)

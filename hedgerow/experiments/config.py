@@ -17,10 +17,11 @@ from hedgerow.gossip.network import Network
 from hedgerow.gossip.nodes import Protocol
 from hedgerow.seeds import numpy_generator
 from hedgerow.settings import Settings
+from hedgerow.tasks.data import DataSettings
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.sgd import StepSettings, TrainSettings
 from hedgerow.tasks.shifts import ShiftSettings
-from hedgerow.tasks.task import DataSettings, ModelSettings, Task, load_task
+from hedgerow.tasks.task import ModelSettings, Task, load_task
 from hedgerow.topologies.edges import Edges, Indices
 from hedgerow.topologies.graphs import TopologySettings
 

@@ -16,7 +16,7 @@ from hedgerow.errors import ConditionError
 from hedgerow.gossip.mail import MISSING, NOTHING, Mail
 from hedgerow.gossip.network import Group, Network
 from hedgerow.gossip.sampler import Sampler
-from hedgerow.seeds import derive_bytes
+from hedgerow.seeds import simulation_secret
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.sgd import Sgd, StepSettings
 from hedgerow.tasks.stack import stacked
@@ -82,7 +82,7 @@ class Nodes:
         self._sampler = Sampler(task, protocol.seed)
         self._sgd = Sgd(task, protocol.train, protocol.dro)
         self._forward = stacked(task.module, depth=2)
-        self._secret = derive_bytes(32, protocol.seed, "secret")
+        self._secret = simulation_secret(protocol.seed)
         row_of = np.full(len(network.edges.places), NOTHING)
         row_of[nodes] = np.arange(len(nodes))
         self._rows = torch.from_numpy(row_of[network.edges.senders]).to(task.device)

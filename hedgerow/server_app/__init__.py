@@ -11,6 +11,7 @@ from hedgerow.server_app.central import CentralDriver
 from hedgerow.server_app.gossip import GossipDriver
 from hedgerow.server_app.hosts import Hosts
 from hedgerow.server_app.session import Driver, complete
+from hedgerow.server_app.simulated import Simulated
 
 app = ServerApp()
 
@@ -32,4 +33,4 @@ def _driver(grid: Grid, config: Config) -> Driver:
     if isinstance(config, GossipConfig):
         return GossipDriver(hosts, config)
     assert isinstance(config, CentralConfig)
-    return CentralDriver(hosts, config)
+    return CentralDriver(Simulated(hosts, config), config)

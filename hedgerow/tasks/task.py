@@ -2,38 +2,23 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
-from typing import Literal
+from math import isfinite
 
-import numpy as np
 import torch
-from pydantic import PositiveFloat, PositiveInt, field_validator
+from pydantic import field_validator
 from torch import Tensor, nn
 
 from hedgerow.errors import HedgerowError, named
 from hedgerow.layout import Arrays, Layout
-from hedgerow.seeds import derive_seed, numpy_generator
-from hedgerow.settings import Settings, UserPath
+from hedgerow.seeds import derive_seed
+from hedgerow.settings import Settings
 from hedgerow.tasks import partitions
-from hedgerow.tasks.datasets import DATASETS, Dataset
+from hedgerow.tasks.data import DataSettings, load_shared
+from hedgerow.tasks.datasets import Dataset
 from hedgerow.tasks.models import MODELS
 from hedgerow.tasks.stack import stacked
 
 _EVALUATION_MODELS, _EVALUATION_BATCH = 16, 500
-
-
-class DataSettings(Settings):
-    name: str = "digits"
-    path: UserPath | None = None
-    partition: Literal["iid", "dirichlet", "classes"] = "dirichlet"
-    beta: PositiveFloat = 0.5
-    classes_per_client: PositiveInt = 4
-
-    @field_validator("name")
-    @classmethod
-    def _known(cls, name: str) -> str:
-        named("data.name", name, DATASETS)
-        return name
 
 
 class ModelSettings(Settings):
@@ -73,6 +58,11 @@ class Task(Dataset):
     def vector(self, model: Arrays) -> Tensor:
         return torch.from_numpy(self.layout.flatten(model)).to(self.device)
 
+    def score(self, model: Arrays) -> dict[str, float | None]:
+        """Return a whole model's test accuracy and loss."""
+        accuracy, loss = map(float, self.evaluate(self.vector(model)[None]))
+        return {"accuracy": accuracy, "loss": loss if isfinite(loss) else None}
+
     @torch.no_grad()
     def evaluate(self, models: Tensor) -> tuple[Tensor, Tensor]:
         """Return the test accuracy and loss of each row of `models`."""
@@ -100,8 +90,7 @@ def load_task(
     data: DataSettings, model: ModelSettings, clients: int, seed: int, device: str
 ) -> Task:
     target = _find_device(device)
-    dataset = _load_dataset(data.name, data.path)
-    shards = _shards(dataset.train.labels.numpy(), data, clients, seed)
+    dataset, shards = load_shared(data, clients, seed)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, "model"))
         module = MODELS[model.name](tuple(dataset.train.inputs.shape[1:]), dataset.classes)
@@ -118,11 +107,6 @@ def load_task(
     )
 
 
-@lru_cache(maxsize=1)
-def _load_dataset(name: str, path: str | None) -> Dataset:
-    return DATASETS[name](Path(path) if path else None)
-
-
 def _find_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -133,18 +117,3 @@ def _find_device(name: str) -> torch.device:
             "(flwr run gives clients none unless client-resources-num-gpus is set)"
         )
     return device
-
-
-def _shards(
-    labels: partitions.Indices, data: DataSettings, clients: int, seed: int
-) -> list[partitions.Indices]:
-    if clients > len(labels):
-        raise HedgerowError(f"clients = {clients}, but {data.name} has {len(labels)} examples")
-    generator = numpy_generator(seed, "partition")
-    if data.partition == "iid":
-        owners = partitions.iid(labels, clients, generator)
-    elif data.partition == "dirichlet":
-        owners = partitions.dirichlet(labels, clients, generator, data.beta)
-    else:
-        owners = partitions.by_class(labels, clients, generator, data.classes_per_client)
-    return np.split(np.argsort(owners, kind="stable"), np.bincount(owners).cumsum()[:-1])

@@ -17,7 +17,7 @@ class BlockGrid(SynchronousGrid):
         super().__init__()
         self._hosts = hosts
         self._clients = clients
-        self._round: object = None
+        self.round = 0
         self._turns: Counter[int] = Counter()
 
     def get_node_ids(self) -> range:
@@ -37,8 +37,8 @@ class BlockGrid(SynchronousGrid):
         contents = {}
         for message in share:
             client, server_round = message.metadata.dst_node_id, round_of(message)
-            if server_round != self._round:
-                self._round, self._turns = server_round, Counter()
+            if server_round != self.round:
+                self.round, self._turns = server_round, Counter()
             turn = ConfigRecord({blocks.TURN: self._turns[client]})
             contents[client] = RecordDict({**message.content, blocks.TURN: turn})
             self._turns[client] += 1

@@ -1,0 +1,5 @@
+"""`hedgerow predict`."""
+
+
+def predict() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`hedgerow report`."""
+
+
+def report() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`hedgerow sweep`."""
+
+
+def sweep() -> None:
+    raise NotImplementedError

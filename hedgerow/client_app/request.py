@@ -1,0 +1,19 @@
+"""One client's training request, as its host reads it."""
+
+from dataclasses import dataclass
+
+from flwr.app import RecordDict
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Request:
+    client: int
+    round: int
+    turn: int
+    model: Tensor
+    content: RecordDict
+
+    def key(self, seed: int, purpose: str) -> tuple[object, ...]:
+        # With the turn in the key, each probe meets fresh batches, as it would at a real client.
+        return seed, self.round, self.client, self.turn, purpose
