@@ -1,6 +1,7 @@
 """A host's honest nodes. Each has its own model and data, and aggregates for itself."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -9,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from hedgerow.defenses import Context, Defense, Inbox
-from hedgerow.defenses.base import Local, Measure
+from hedgerow.defenses import Context, Defense, Inbox, Outcome
+from hedgerow.defenses.base import Local, Measure, State
 from hedgerow.defenses.peer import PeerDefense
 from hedgerow.errors import ConditionError
 from hedgerow.gossip.mail import MISSING, NOTHING, Mail
@@ -29,7 +30,7 @@ _WORST_LOSS = 1e30
 
 
 @dataclass(frozen=True)
-class Protocol:
+class GossipProtocol:
     """What all nodes agree on."""
 
     network: Network
@@ -59,6 +60,9 @@ class Protocol:
                 ) from error
 
 
+Protocol = GossipProtocol
+
+
 @dataclass
 class Progress:
     """All that a block of nodes remembers. Tensors have a row for each node."""
@@ -73,7 +77,7 @@ class Progress:
 
 
 class Nodes:
-    def __init__(self, protocol: Protocol, nodes: Indices) -> None:
+    def __init__(self, protocol: GossipProtocol, nodes: Indices) -> None:
         self._protocol, task, network = protocol, protocol.task, protocol.network
         self.nodes = nodes
         self.groups = network.groups(nodes.tolist(), task.layout.size, task.device)
@@ -126,16 +130,7 @@ class Nodes:
         inbox = Inbox(
             mail.models, range(len(mail.models)), sources.clamp(min=0), heard, group.weights
         )
-        local = Local(protocol.rounds, partial(self._score, self._shards[members], number))
-        context = Context(
-            number,
-            self.progress.previous[members],
-            protocol.task.layout,
-            self._secret,
-            state=self.progress.memory.get(index, {}),
-            local=local,
-            revealed=group.hostile if protocol.defense.is_told_attackers else None,
-        )
+        context = self._context(group, number, self.progress.memory.get(index, {}))
         outcome = protocol.defense(inbox, context)
         self.progress.memory[index] = dict(outcome.state)
 
@@ -160,6 +155,36 @@ class Nodes:
             uncounted = uncounted & ~counted
         return aggregate
 
+    def rehearsal(self, group: Group, number: int) -> Callable[[Inbox], Outcome]:
+        """A copy of these receivers' rule and state, for simulated attackers to try models on.
+
+        It has another secret and scores on another sample, so it foretells no random draw.
+        """
+        parts = defaultdict(list)
+        for index, memory in sorted(self.progress.memory.items()):
+            if self.groups[index].width == group.width:
+                rows = np.flatnonzero(np.isin(self.groups[index].nodes, group.nodes))
+                for name, tensor in memory.items():
+                    parts[name].append(tensor[rows])
+        state = {name: torch.cat(pieces) for name, pieces in parts.items()}
+        context = replace(self._context(group, number, state, "rehearsal"), secret=b"")
+        return lambda inbox: self._protocol.defense(inbox, context)
+
+    def _context(
+        self, group: Group, number: int, state: State, sample: str = "verification"
+    ) -> Context:
+        protocol, members = self._protocol, np.searchsorted(self.nodes, group.nodes)
+        score = partial(self._score, self._shards[members], number, sample=sample)
+        return Context(
+            number,
+            self.progress.previous[members],
+            protocol.task.layout,
+            self._secret,
+            state=state,
+            local=Local(protocol.rounds, score),
+            revealed=group.hostile if protocol.defense.is_told_attackers else None,
+        )
+
     def _broken_conditions(self, group: Group, heard: Tensor) -> dict[str, Tensor]:
         """Find the receivers that have lost so many neighbours that the rule is undefined."""
         broken: dict[str, Tensor] = defaultdict(lambda: torch.zeros_like(heard[:, :1]))
@@ -179,9 +204,10 @@ class Nodes:
         measure: Measure,
         samples: int,
         fraction: float,
+        sample: str = "verification",
     ) -> Tensor:
         task = self._protocol.task
-        rows, shares = self._sampler.draw(shards, samples, (number, "verification"), fraction)
+        rows, shares = self._sampler.draw(shards, samples, (number, sample), fraction)
         logits = self._forward(task.parameters(models), task.inputs_at(rows)[:, None])
         labels = task.train.labels[rows][:, None]
         if measure == "loss":
