@@ -149,7 +149,7 @@ def test_a_resumed_run_equals_an_unbroken_one(run, tmp_path, monkeypatch, after_
         run({**keys, "out": str(tmp_path)})
     assert json.loads((tmp_path / "summary.json").read_text())["status"] == "interrupted"
     assert (
-        "cannot resume with seed"
+        "cannot resume: seed = 3"
         in hedgerow("run", "--out", tmp_path, "--resume", "--set", "seed=3").stderr
     )
     with RunFolder(tmp_path).locked():

@@ -1,11 +1,14 @@
 """`hedgerow run`."""
 
+import signal
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from hedgerow.errors import HedgerowError, report_failure
+from hedgerow.experiments.dotted import Keys, read_file
+from hedgerow.experiments.stopping import Stop, on_stop, raise_stop
 
 
 def run(
@@ -22,16 +25,12 @@ def run(
     resume: Annotated[bool, typer.Option("--resume", help="Finish the run in --out.")] = False,
 ) -> None:
     """Simulate a federation in this process."""
-    from hedgerow.experiments.keys import parse_assignment, read_file
-    from hedgerow.server_app.in_process import run_in_process
+    # Nothing is written yet, and an exception in the middle of torch's import is not clean.
+    with on_stop(signal.SIG_DFL):
+        from hedgerow.server_app.in_process import run_in_process
 
-    keys: dict[str, Any] = {}
     try:
-        if source is not None:
-            is_file = source.lower().endswith(".toml") or Path(source).is_file()
-            keys = read_file(Path(source)) if is_file else {"preset": source}
-        for assignment in assignments or []:
-            keys.update(parse_assignment(assignment))
+        keys = _keys(source, assignments or [])
     except HedgerowError as error:
         report_failure(error)
         raise typer.Exit(1) from error
@@ -40,6 +39,21 @@ def run(
     if resume:
         keys["resume"] = True
     try:
-        run_in_process(keys)
+        with on_stop(raise_stop):
+            run_in_process(keys)
+    except Stop as stop:
+        raise typer.Exit(stop.exit_code) from stop
     except (HedgerowError, OSError) as error:  # the ServerApp has reported it
         raise typer.Exit(1) from error
+
+
+def _keys(source: str | None, assignments: list[str]) -> Keys:
+    from hedgerow.experiments.keys import parse_assignment
+
+    keys: Keys = {}
+    if source is not None:
+        is_file = source.lower().endswith(".toml") or Path(source).is_file()
+        keys = read_file(Path(source)) if is_file else {"preset": source}
+    for assignment in assignments:
+        keys.update(parse_assignment(assignment))
+    return keys

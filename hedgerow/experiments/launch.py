@@ -6,10 +6,9 @@ from typing import Any
 
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.config import Config
-from hedgerow.experiments.keys import flatten, read_file, resolve, with_preset
-from hedgerow.experiments.run_folder import RunFolder
-
-_FREE_ON_RESUME = {"device", "timeout", "data.path", "topology.path"}
+from hedgerow.experiments.keys import LAUNCH_KEYS, resolve, with_preset
+from hedgerow.experiments.origin import FREE_ON_RESUME, check_same_config
+from hedgerow.experiments.run_folder import RunFolder, resuming
 
 
 def prepare(run_config: Mapping[str, Any]) -> tuple[Config, RunFolder]:
@@ -19,23 +18,26 @@ def prepare(run_config: Mapping[str, Any]) -> tuple[Config, RunFolder]:
     if not isinstance(resume, bool):
         raise HedgerowError(f"resume = {resume!r}: expected true or false")
     if resume:
-        return _reopen(keys)
+        if "out" not in keys:
+            raise HedgerowError("to resume, give the run's folder as out")
+        folder = RunFolder(str(keys["out"]))
+        if folder.exists():
+            return _reopened(folder, keys), folder
+        # A kill can come before the folder does. The run's own keys then start it again.
+        if not with_preset(keys).keys() - {*LAUNCH_KEYS, *FREE_ON_RESUME}:
+            raise HedgerowError(f"cannot resume: there is no run in {folder.path}")
     config = resolve(keys)
     config.check()  # a bad file should not leave an empty run behind
-    return config, RunFolder.create(Path(keys["out"]) if "out" in keys else None, config)
-
-
-def _reopen(keys: Mapping[str, Any]) -> tuple[Config, RunFolder]:
-    if "out" not in keys:
-        raise HedgerowError("to resume, give the run's folder as out")
-    folder = RunFolder(Path(str(keys["out"])))
-    stored = read_file(folder.config_file)
-    config = resolve(stored | with_preset(keys))
-    was, now = flatten(resolve(stored).tables()), flatten(config.tables())
-    for key in sorted((was.keys() | now.keys()) - _FREE_ON_RESUME):
-        if was.get(key) != now.get(key):
-            raise HedgerowError(
-                f"cannot resume with {key} = {now.get(key)!r}: the run has {was.get(key)!r}"
-            )
-    config.check()
+    folder = RunFolder.create(Path(keys["out"]) if "out" in keys else None, config)
+    if resume:
+        print(f"note: there is no run in {folder.path} yet, so it starts from round 1")
     return config, folder
+
+
+def _reopened(folder: RunFolder, keys: Mapping[str, Any]) -> Config:
+    with resuming():
+        stored = folder.keys()
+        config = resolve(stored | with_preset(keys))
+        check_same_config(resolve(stored), config)
+    config.check()
+    return config

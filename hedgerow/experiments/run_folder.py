@@ -1,27 +1,30 @@
-"""A run's folder: what it holds, and how a broken run is taken up again."""
+"""Writes a run's folder, in an order that lets a run be taken up again wherever it broke."""
 
 import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from tempfile import mkdtemp
 from time import strftime
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import tomli_w
-import torch
 from filelock import FileLock, Timeout
 
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.config import Config
+from hedgerow.experiments.origin import Origin
+from hedgerow.experiments.saved_run import SUMMARY_FORMAT, SavedRun
 from hedgerow.layout import Arrays
-from hedgerow.settings import absolute
+from hedgerow.storage.files import append_to_file, draft_of, make_folder, replace_file
+from hedgerow.storage.state import load_state, save_state
 
-FORMAT = 1
+_LOCK = ".lock"
 
 
 @dataclass(frozen=True)
@@ -30,35 +33,35 @@ class Checkpoint:
     model: Arrays
     secret: bytes
     state: Mapping[Any, Any]
+    """Anything that `save_state` takes."""
 
 
-class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = absolute(path)
-        self.config_file = self.path / "config.toml"
-        self._rounds_file = self.path / "rounds.jsonl"
-        self._checkpoint_file = self.path / "checkpoint.pt"
+class RunFolder(SavedRun):
+    """To record a run: hold `locked`, call `restore`, and then `record_round` for each line."""
+
+    def __init__(self, path: str | Path) -> None:
+        super().__init__(path)
+        self._origin: Origin | None = None
+        self._log_digest = sha256()
 
     @classmethod
     def create(cls, path: Path | None, config: Config) -> "RunFolder":
         """Claim a new or empty folder; with no path, a new one under `runs`."""
         if path is None:
-            Path("runs").mkdir(exist_ok=True)
+            make_folder(Path("runs"))
             path = Path(mkdtemp(prefix=strftime("%Y%m%d-%H%M%S-"), dir="runs"))
         folder = cls(path)
-        folder.path.mkdir(parents=True, exist_ok=True)
-        if any(folder.path.iterdir()):
-            raise HedgerowError(
-                f"{folder.path} is not empty: choose another folder, or resume its run"
-            )
-        with folder.config_file.open("xb") as stream:
-            tomli_w.dump(config.tables(), stream)
+        make_folder(folder.path)
+        folder._check_empty()  # before the lock, which would litter a folder that is not ours
+        with folder.locked():
+            folder._check_empty()
+            replace_file(folder.config_file, tomli_w.dumps(config.tables()).encode())
         return folder
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep a second process from resuming a run that is still going."""
-        lock = FileLock(self.path / ".lock")
+        lock = FileLock(self.path / _LOCK)
         try:
             lock.acquire(timeout=0)
         except Timeout as error:
@@ -68,64 +71,92 @@ class RunFolder:
         finally:
             lock.release()
 
+    def restore(self, origin: Origin) -> tuple[Checkpoint | None, list[dict[str, Any]]]:
+        """Return the last checkpoint, if any round finished, and the lines up to it.
+
+        Nothing is changed until the folder has proved to be whole, and of this origin.
+        """
+        with resuming():
+            saved = self._read_checkpoint()
+            if "origin" in saved:
+                origin.check_same_as(Origin(**saved["origin"]))
+            lines, log = self._log_up_to(saved.get("round", 0))
+            digest = sha256(log)
+            if "log" in saved and saved["log"] != digest.hexdigest():
+                raise HedgerowError(f"{self.rounds_file} was changed or damaged")
+        self._origin, self._log_digest = origin, digest
+        self.rounds_file.touch()
+        os.truncate(self.rounds_file, len(log))
+        if not saved:
+            return None, lines
+        secret = bytes.fromhex(saved["secret"])
+        model = {name: np.asarray(array) for name, array in saved["model"].items()}
+        return Checkpoint(saved["round"], model, secret, saved["state"]), lines
+
     def record_round(self, line: Mapping[str, Any], checkpoint: Checkpoint) -> None:
+        assert self._origin, "restore comes first"
         # The line goes first: `restore` cuts a line without a checkpoint, but cannot invent one.
-        with self._rounds_file.open("a", encoding="utf-8") as stream:
-            stream.write(json.dumps(line, allow_nan=False) + "\n")
+        text = f"{json.dumps(line, allow_nan=False)}\n".encode()
+        append_to_file(self.rounds_file, text)
+        self._log_digest.update(text)
         saved = {
-            "format": FORMAT,
             "round": checkpoint.round,
-            "model": {name: torch.from_numpy(np.array(a)) for name, a in checkpoint.model.items()},
+            "model": dict(checkpoint.model),
             "secret": checkpoint.secret.hex(),
             "state": checkpoint.state,
+            "origin": vars(self._origin),
+            "log": self._log_digest.hexdigest(),
         }
-        with _replacing(self._checkpoint_file) as binary:
-            torch.save(saved, binary)
+        save_state(self.checkpoint_file, saved)
 
-    def restore(self) -> tuple[Checkpoint | None, list[dict[str, Any]]]:
-        """Return the last checkpoint, if any round finished, and the lines up to it."""
-        try:
-            checkpoint = self._read_checkpoint() if self._checkpoint_file.exists() else None
-            finished = checkpoint.round if checkpoint else 0
-            summary = self.path / "summary.json"
-            if not checkpoint and summary.exists() and json.loads(summary.read_bytes())["rounds"]:
-                raise ValueError("its checkpoint is gone, and starting again would lose its model")
-            self._rounds_file.touch()
-            texts = self._rounds_file.read_bytes().splitlines(keepends=True)
-            lines: list[dict[str, Any]] = []
-            while (lines[-1]["round"] if lines else 0) < finished and len(lines) < len(texts):
-                lines.append(json.loads(texts[len(lines)]))
-            if (lines[-1]["round"] if lines else 0) != finished or len(texts) > len(lines) + 1:
-                raise ValueError(f"its log does not end at its checkpoint, round {finished}")
-        except Exception as error:  # torch.load raises many kinds on a damaged file
-            cause = str(error).partition("\n")[0]
-            raise HedgerowError(f"cannot resume the run in {self.path}: {cause}") from error
-        os.truncate(self._rounds_file, sum(map(len, texts[: len(lines)])))
-        return checkpoint, lines
+    def write_graph(self, edges: Arrays) -> None:
+        replace_file(self.graph_file, safetensors.numpy.save(dict(edges)))
 
     def write_model(self, model: Arrays) -> None:
-        with _replacing(self.path / "model.safetensors") as stream:
-            stream.write(safetensors.numpy.save(dict(model)))
+        replace_file(self.model_file, safetensors.numpy.save(dict(model)))
 
     def write_summary(self, status: str, summary: Mapping[str, Any]) -> None:
-        text = json.dumps(
-            {"format": FORMAT, "status": status, **summary}, indent=2, allow_nan=False
-        )
-        with _replacing(self.path / "summary.json") as stream:
-            stream.write(f"{text}\n".encode())
+        record = {"format": SUMMARY_FORMAT, "status": status, **summary}
+        text = json.dumps(record, indent=2, allow_nan=False)
+        replace_file(self.summary_file, f"{text}\n".encode())
 
-    def _read_checkpoint(self) -> Checkpoint:
-        saved = torch.load(self._checkpoint_file, map_location="cpu", weights_only=True)
-        if saved["format"] != FORMAT:
-            raise ValueError(f"its format is {saved['format']}, and this release reads {FORMAT}")
-        model = {name: tensor.numpy() for name, tensor in saved["model"].items()}
-        return Checkpoint(saved["round"], model, bytes.fromhex(saved["secret"]), saved["state"])
+    def _check_empty(self) -> None:
+        left_by_a_kill = {self.path / _LOCK, draft_of(self.config_file)}
+        if set(self.path.iterdir()) - left_by_a_kill:
+            advice = ", or resume its run" if self.exists() else ""
+            raise HedgerowError(f"{self.path} is not empty: choose another folder{advice}")
+
+    def _read_checkpoint(self) -> dict[str, Any]:
+        """Format 1 lacks `origin` and `log`, and holds its model as tensors."""
+        if self.checkpoint_file.exists():
+            saved = load_state(self.checkpoint_file)
+            if not saved.keys() >= {"round", "model", "secret", "state"}:
+                raise HedgerowError(f"{self.checkpoint_file} is not a run's checkpoint")
+            return saved
+        if (self.summary() or {}).get("rounds"):
+            raise HedgerowError(
+                f"the checkpoint is gone from {self.path}, and starting again would lose its model"
+            )
+        return {}
+
+    def _log_up_to(self, finished: int) -> tuple[list[dict[str, Any]], bytes]:
+        """Return the lines that the checkpoint covers, and their text. One more may follow."""
+        lines: list[dict[str, Any]] = []
+        unread, reached = self.lines(), 0
+        while reached != finished and (line := next(unread, None)):
+            lines.append(line)
+            reached = line["round"]
+        texts = list(self._texts())
+        if reached != finished or len(texts) > len(lines) + 1:
+            raise HedgerowError(
+                f"{self.rounds_file} does not end at the checkpoint, round {finished}"
+            )
+        return lines, b"".join(texts[: len(lines)])
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write beside `path` and then rename, so that a crash never leaves half a file."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as stream:
-        yield stream
-    partial.replace(path)
+def resuming() -> Iterator[None]:
+    try:
+        yield
+    except HedgerowError as error:
+        raise HedgerowError(f"cannot resume: {error}") from error

@@ -1,0 +1,1 @@
+"""Files that survive a kill, a power cut or a full disk."""
