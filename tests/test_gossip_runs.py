@@ -164,8 +164,6 @@ def test_resuming_on_another_graph_is_refused(run, tmp_path):
             "out": out,
         }
     )
-    config = tmp_path / "run/config.toml"
-    config.write_text(config.read_text().replace("rounds = 6", "rounds = 9"))
     (tmp_path / "other").write_text("0 2\n1 2\n")
     with pytest.raises(HedgerowError, match="not the one"):
         run({"out": out, "resume": True, "topology.path": str(tmp_path / "other")})

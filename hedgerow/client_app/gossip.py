@@ -10,7 +10,7 @@ from hedgerow.gossip import wire
 from hedgerow.gossip.adversary import Adversary
 from hedgerow.gossip.links import Link, RelayLink, WholeGraphLink, play
 from hedgerow.gossip.nodes import Nodes
-from hedgerow.records import from_record, to_record
+from hedgerow.records import to_record
 
 
 def run_nodes(config: GossipConfig, content: RecordDict) -> RecordDict:
@@ -20,7 +20,7 @@ def run_nodes(config: GossipConfig, content: RecordDict) -> RecordDict:
     )
     network, nodes = protocol.network, Nodes(protocol, config.blocks()[block])
     if records[blocks.PROGRESS]:
-        nodes.progress = wire.read_progress(from_record(records[blocks.PROGRESS]), nodes)
+        nodes.progress = wire.read_progress(records[blocks.PROGRESS], nodes)
 
     inbound = network.into(nodes.nodes)
     link: Link
@@ -36,7 +36,7 @@ def run_nodes(config: GossipConfig, content: RecordDict) -> RecordDict:
     refusals = {reason: counts.cpu().numpy()[inbound] for reason, counts in nodes.refusals.items()}
     reply = RecordDict(
         {
-            blocks.PROGRESS: to_record(wire.write_progress(nodes)),
+            blocks.PROGRESS: wire.write_progress(nodes),
             blocks.REFUSALS: to_record(refusals),
         }
     )

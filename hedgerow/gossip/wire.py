@@ -10,8 +10,8 @@ from flwr.app import Array, ArrayRecord
 from hedgerow.gossip.mail import NOTHING, Mail
 from hedgerow.gossip.network import Network
 from hedgerow.gossip.nodes import Nodes, Progress
-from hedgerow.layout import Arrays, Slot
-from hedgerow.records import checked_array, to_record
+from hedgerow.layout import Slot
+from hedgerow.records import checked_array, from_tensors, to_record, to_tensors
 from hedgerow.tasks.task import Task
 from hedgerow.topologies.edges import Indices
 
@@ -59,7 +59,7 @@ def read_mail(record: Mapping[str, Array], network: Network, edges: Indices, tas
     )
 
 
-def write_progress(nodes: Nodes) -> Arrays:
+def write_progress(nodes: Nodes) -> ArrayRecord:
     """Join the groups of each width, since where they are cut depends on the device."""
     progress, parts = nodes.progress, defaultdict(list)
     for index, memory in progress.memory.items():
@@ -71,12 +71,12 @@ def write_progress(nodes: Nodes) -> Arrays:
         _PREVIOUS: progress.previous,
         _STEPPED: torch.tensor(progress.stepped),
     }
-    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+    return from_tensors(tensors)
 
 
-def read_progress(arrays: Arrays, nodes: Nodes) -> Progress:
+def read_progress(record: ArrayRecord, nodes: Nodes) -> Progress:
     device = nodes.progress.models.device
-    tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
+    tensors = {name: tensor.to(device) for name, tensor in to_tensors(record).items()}
     progress = Progress(tensors.pop(MODELS), tensors.pop(_PREVIOUS), int(tensors.pop(_STEPPED)))
     for key, tensor in tensors.items():
         width, _, name = key.partition("/")

@@ -38,7 +38,8 @@ class GossipDriver:
         self._network, self._blocks = config.protocol().network, config.blocks()
         self._inbound = [self._network.into(block) for block in self._blocks]
         self._wanted = [set(wire.edge_names(self._network, edges)) for edges in self._inbound]
-        edges = self._network.edges
+        self.edges = edges = self._network.edges
+        # For folders of format 1, which record their graph nowhere else.
         self._graph = hashlib.sha256(
             edges.senders.tobytes() + edges.receivers.tobytes()
         ).hexdigest()
