@@ -1,0 +1,1 @@
+"""Gossip between real sites, which trade models directly over gRPC with mutual TLS."""
