@@ -14,7 +14,7 @@ from hedgerow.experiments.keys import resolve
 from hedgerow.tasks.task import Task
 from hedgerow.topologies.edges import Edges
 
-FREE_ON_RESUME = {"device", "timeout", "data.path", "topology.path"}
+FREE_ON_RESUME = {"device", "timeout", "data.path", "topology.path", "peers.timeout", "peers.leg"}
 """Files may move, since what they hold is compared instead."""
 
 

@@ -3,9 +3,10 @@
 import logging
 import secrets
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypedDict
 
 import torch
@@ -18,13 +19,16 @@ from hedgerow.defenses import DEFENSES, Context, Defense, Inbox
 from hedgerow.defenses.at_server import AtServer
 from hedgerow.defenses.base import State
 from hedgerow.defenses.chain import Chain
-from hedgerow.defenses.fltrust import FlTrust
 from hedgerow.defenses.steps import STEPS, Step
 from hedgerow.errors import ConditionError, HedgerowError, NobodyAdmittedError, is_stalled, named
 from hedgerow.layout import Arrays, Layout
 from hedgerow.records import from_record, to_record
+from hedgerow.settings import absolute
+from hedgerow.storage.files import make_folder
+from hedgerow.storage.state import load_state, save_state
 from hedgerow.strategies.exchange import Harvest, harvest
 from hedgerow.strategies.privacy import UNSOUND, called_by_privacy_wrapper
+from hedgerow.strategies.resumable import Resumable
 from hedgerow.strategies.round import EvaluateTrusted, Round, TrainTrusted
 from hedgerow.strategies.screening import Reply, screen
 from hedgerow.strategies.verdicts import Verdicts, describe
@@ -61,8 +65,8 @@ class Guarded(Strategy):
         if unknown := options.keys() - GuardOptions.__annotations__.keys():
             raise TypeError(f"{type(self).__name__} got an unexpected argument {min(unknown)!r}")
         rule = named("defence", defense, DEFENSES)() if isinstance(defense, str) else defense
-        if isinstance(rule, FlTrust) and "train_trusted" not in options:
-            raise HedgerowError("fltrust needs an update from trusted data: give train_trusted")
+        self._kind = rule.name
+        """What a saved state must come from."""
         rule = rule if "central" in rule.modes else AtServer(rule=rule)
         steps = [
             named("step", s, STEPS)() if isinstance(s, str) else s for s in options.get("steps", ())
@@ -82,6 +86,7 @@ class Guarded(Strategy):
         self._evaluating: list[Message] = []
         self._vets_clients = rule.knows_clients
         self._trusted: set[int] = set()
+        self._is_restored = False
 
     def start(
         self,
@@ -90,17 +95,76 @@ class Guarded(Strategy):
         num_rounds: int = 3,
         timeout: float = 3600,
         *args: Any,
+        checkpoint: str | Path | None = None,
         **kwargs: Any,
     ) -> Result:
-        """Run Flower's own loop, but raise `NobodyAdmittedError` if it ends stalled."""
+        """Run Flower's own loop, but raise `NobodyAdmittedError` if it ends stalled.
+
+        Every round is saved in the file `checkpoint`. If it exists, the run carries on from it.
+        """
         self._timeout = timeout or self._timeout
-        self.state, self.history, self._trusted = {}, {}, set()  # a new run starts from nothing
-        result = super().start(grid, initial_arrays, num_rounds, timeout, *args, **kwargs)
+        if checkpoint is not None or self._is_restored:
+            loop = Resumable(self, checkpoint).start
+        else:
+            self.begin_run()
+            loop = super().start
+        result = loop(grid, initial_arrays, num_rounds, timeout, *args, **kwargs)
         if is_stalled([bool(verdicts.admitted) for verdicts in self.history.values()]):
             error = NobodyAdmittedError(f"training stalled: {describe(self.verdicts.refused)}")
             error.result = result
             raise error
         return result
+
+    @property
+    def rounds_done(self) -> int:
+        return max(self.history, default=0)
+
+    def begin_run(self) -> int:
+        """Start from nothing, unless a state has just been restored. Return the rounds done."""
+        if not self._is_restored:
+            self.state, self.history, self._trusted = {}, {}, set()
+        elif self.history:
+            LOGGER.warning("Carrying on after round %d", self.rounds_done)
+        self._is_restored = False
+        return self.rounds_done
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that the strategy has learned, with its secret. A subclass may add its own."""
+        return {
+            "kind": self._kind,
+            "secret": self.secret,
+            "state": self.state,
+            "history": {number: dict(vars(verdicts)) for number, verdicts in self.history.items()},
+            "trusted": sorted(self._trusted),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next run carries on after `rounds_done`."""
+        if state["kind"] != self._kind:
+            raise HedgerowError(f"the state is of {state['kind']}, not {self._kind}")
+        self.secret, self.state = state["secret"], state["state"]
+        self.history = {number: Verdicts(**saved) for number, saved in state["history"].items()}
+        self.verdicts = self.history.get(self.rounds_done, Verdicts())
+        self._trusted, self._is_restored = set(state["trusted"]), True
+
+    def save(self, path: str | Path, arrays: ArrayRecord) -> None:
+        """Write the state and the global model to a file that only its owner can read."""
+        file = absolute(path)
+        make_folder(file.parent)
+        try:
+            save_state(file, {"strategy": self.state_dict(), "model": from_record(arrays)})
+        except TypeError as error:
+            raise HedgerowError(
+                f"{error}: give the strategy that holds it state_dict and load_state_dict"
+            ) from error
+
+    def restore(self, path: str | Path) -> ArrayRecord:
+        """Take up the state that `save` wrote, and return its model."""
+        saved = load_state(absolute(path), self._options.get("device", "cpu"))
+        if "strategy" not in saved:
+            raise HedgerowError(f"{path} is not a strategy's checkpoint")
+        self.load_state_dict(saved["strategy"])
+        return to_record(saved["model"])
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]

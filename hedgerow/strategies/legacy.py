@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from hedgerow.layout import Layout
 from hedgerow.records import from_record, model_key
 from hedgerow.seeds import derive_seed
 from hedgerow.strategies.guarded import Guarded
+from hedgerow.strategies.resumable import Resumable
 
 ConfigFn = Callable[[int], dict[str, Scalar]]
 EvaluateFn = Callable[[int, NDArrays, dict[str, Scalar]], tuple[float, dict[str, Scalar]] | None]
@@ -45,15 +47,22 @@ def as_legacy(
     evaluate_fn: EvaluateFn | None = None,
     on_fit_config_fn: ConfigFn | None = None,
     on_evaluate_config_fn: ConfigFn | None = None,
+    checkpoint: str | Path | None = None,
 ) -> LegacyStrategy:
     """Return one of our strategies in the form that `ServerAppComponents` takes.
 
-    The keyword arguments are those of the legacy FedAvg. Arrays are named by position, from "0".
+    The keyword arguments are those of the legacy FedAvg, and the `checkpoint` of our `start`.
+    Arrays are named by position, from "0".
     """
     if not isinstance(strategy, Guarded):
         raise HedgerowError("as_legacy takes a Hedgerow strategy, such as Screened(FedAvg())")
     return _Adapter(
-        strategy, initial_parameters, evaluate_fn, on_fit_config_fn, on_evaluate_config_fn
+        strategy,
+        initial_parameters,
+        evaluate_fn,
+        on_fit_config_fn,
+        on_evaluate_config_fn,
+        checkpoint,
     )
 
 
@@ -111,21 +120,25 @@ class _Adapter(LegacyStrategy):
         evaluate_fn: EvaluateFn | None,
         fit_config: ConfigFn | None,
         evaluate_config: ConfigFn | None,
+        checkpoint: str | Path | None,
     ) -> None:
-        self.strategy = strategy
+        self.strategy, self._rounds = strategy, Resumable(strategy, checkpoint)
         self._initial, self._evaluate_fn = initial, evaluate_fn
         self._fit_config, self._evaluate_config = fit_config, evaluate_config
         self._asked: list[Message] = []
         self._grid: _ProxyGrid
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
-        return self._initial or _typical_first_model(client_manager)
+        first = self._initial
+        if not (first or self._rounds.has_saved_model):
+            first = _typical_first_model(client_manager)
+        return _parameters(self._rounds.begin(_record(first) if first else None))
 
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
         asked = self._ask(
-            self.strategy.configure_train,
+            self._rounds.configure_train,
             self._fit_config,
             server_round,
             parameters,
@@ -137,7 +150,7 @@ class _Adapter(LegacyStrategy):
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, EvaluateIns]]:
         asked = self._ask(
-            self.strategy.configure_evaluate,
+            self._rounds.configure_evaluate,
             self._evaluate_config,
             server_round,
             parameters,
@@ -148,7 +161,7 @@ class _Adapter(LegacyStrategy):
     def aggregate_fit(
         self, server_round: int, results: list[tuple[ClientProxy, FitRes]], failures: list[Any]
     ) -> tuple[Parameters | None, dict[str, Scalar]]:
-        arrays, metrics = self.strategy.aggregate_train(
+        arrays, metrics = self._rounds.aggregate_train(
             server_round, self._replies(results, failures)
         )
         return (_parameters(arrays) if arrays else None), _scalars(metrics)
@@ -157,7 +170,7 @@ class _Adapter(LegacyStrategy):
         self, server_round: int, results: list[tuple[ClientProxy, EvaluateRes]], failures: list[Any]
     ) -> tuple[float | None, dict[str, Scalar]]:
         metrics = _scalars(
-            self.strategy.aggregate_evaluate(server_round, self._replies(results, failures))
+            self._rounds.aggregate_evaluate(server_round, self._replies(results, failures))
         )
         return (float(metrics.pop("loss")) if "loss" in metrics else None), metrics
 
@@ -166,7 +179,7 @@ class _Adapter(LegacyStrategy):
     ) -> tuple[float, dict[str, Scalar]] | None:
         return (
             self._evaluate_fn(server_round, parameters_to_ndarrays(parameters), {})
-            if self._evaluate_fn
+            if self._evaluate_fn and server_round >= self._rounds.done
             else None
         )
 

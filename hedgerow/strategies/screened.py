@@ -1,7 +1,7 @@
 """Guards a strategy that trusts its replies."""
 
-from collections.abc import Iterable
-from typing import Unpack
+from collections.abc import Iterable, Mapping
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from hedgerow.layout import Arrays
 from hedgerow.records import from_record, model_key, to_record
 from hedgerow.strategies.exchange import Harvest
 from hedgerow.strategies.guarded import NOT_FINITE, Guarded, GuardOptions, refusing_all
+from hedgerow.strategies.learned import state_of
 from hedgerow.strategies.metrics import aggregate_metrics, median_metrics, tamed_metrics
 from hedgerow.strategies.privacy import (
     NORM_BIT,
@@ -76,6 +77,20 @@ class Screened(Guarded):
             )
         self._limit, self._aggregates = limit, defense is not None
         self._guard(defense or _SizeLimit(multiple=limit), options)
+        self._inside = state_of(strategy)
+        self._kind += "".join(f" around {type(layer).__name__}" for layer in layers)
+
+    def begin_run(self) -> int:
+        if isinstance(self.strategy, Guarded):
+            self.strategy.begin_run()
+        return super().begin_run()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "inside": dict(self._inside.state_dict())}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._inside.load_state_dict(state["inside"])
 
     def summary(self) -> None:
         self.strategy.summary()
