@@ -1,11 +1,18 @@
 """The typed config of a run, in each mode."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt, SerializeAsAny, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    PrivateAttr,
+    SerializeAsAny,
+    model_validator,
+)
 
 from hedgerow.attacks import Attack
 from hedgerow.attacks.backdoor import Backdoor
@@ -14,7 +21,7 @@ from hedgerow.defenses.chain import Chain
 from hedgerow.defenses.steps import Step
 from hedgerow.errors import HedgerowError
 from hedgerow.gossip.network import Network
-from hedgerow.gossip.nodes import Protocol
+from hedgerow.gossip.nodes import GossipProtocol
 from hedgerow.seeds import numpy_generator
 from hedgerow.settings import Settings
 from hedgerow.tasks.data import DataSettings
@@ -39,6 +46,8 @@ class Config(Settings):
     seed: NonNegativeInt = 0
     rounds: PositiveInt = 30
     clients: int = Field(20, ge=1, le=MAX_CLIENTS)
+    sites: str | None = None
+    """The real sites that take part, as in "north, south". Each one's place is its client id."""
     timeout: float = Field(3600.0, gt=0, le=MAX_TIMEOUT)
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:(0|[1-9]\d?))?)$")
     data: DataSettings = DataSettings()
@@ -47,6 +56,16 @@ class Config(Settings):
     shift: ShiftSettings | None = None
     defense: SerializeAsAny[Defense]
     attack: SerializeAsAny[Attack]
+    _own_task: Callable[[], Task] | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _each_site_is_a_client(self) -> Self:
+        names = self.site_names
+        if len(set(names)) < len(names):
+            raise HedgerowError(f"sites = {self.sites!r} names a site twice")
+        if names and len(names) != self.clients:
+            raise HedgerowError(f"clients = {self.clients}, but the run has {len(names)} sites")
+        return self
 
     @model_validator(mode="after")
     def _someone_is_honest(self) -> Self:
@@ -62,11 +81,31 @@ class Config(Settings):
     def data_holders(self) -> int:
         return self.clients
 
+    @property
+    def site_names(self) -> list[str]:
+        """Empty in a simulation."""
+        return [] if self.sites is None else [name.strip() for name in self.sites.split(",")]
+
+    @property
+    def knows_attackers(self) -> bool:
+        """Whether verdicts can be scored: in a simulation, or where a run stages its own attack."""
+        return self.sites is None or bool(self.attack.count(self.clients))
+
     def attackers(self) -> frozenset[int]:
         drawn = numpy_generator(self.seed, "attackers").permutation(self.clients).tolist()
         return frozenset([*(self.attack.named_nodes or drawn)][: self.attack.count(self.clients)])
 
+    def holding(self, task: Callable[[], Task]) -> Self:
+        """Return a deployed run's config as one machine sees it, with only the data held there."""
+        held = self.model_copy()
+        held._own_task = task
+        return held
+
     def task(self) -> Task:
+        if self._own_task:
+            return self._own_task()
+        if self.sites is not None:
+            raise HedgerowError("a run with sites is started by `hedgerow deploy run`")
         return load_task(self.data, self.model, self.data_holders, self.seed, self.device)
 
     def check(self) -> None:
@@ -170,8 +209,8 @@ class GossipConfig(Config):
                 )
         return None
 
-    def protocol(self) -> Protocol:
-        return Protocol(
+    def protocol(self) -> GossipProtocol:
+        return GossipProtocol(
             _network(self), self.task(), self.train, self.dro, self.defense, self.rounds, self.seed
         )
 

@@ -6,19 +6,16 @@ from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, TypeVar, get_args
-
-from pydantic import ValidationError
+from typing import Any, get_args
 
 from hedgerow.attacks import ATTACKS
 from hedgerow.defenses import DEFENSES
 from hedgerow.defenses.steps import STEPS, Step
 from hedgerow.errors import HedgerowError, named, unknown
 from hedgerow.experiments.config import MODES, Config
-from hedgerow.settings import Settings
+from hedgerow.settings import Settings, validated
 
 Keys = dict[str, Any]
-SettingsT = TypeVar("SettingsT", bound=Settings)
 
 LAUNCH_KEYS = ("preset", "out", "resume")
 """These say how to start a run, and are no part of its config."""
@@ -52,17 +49,20 @@ def resolve(keys: Mapping[str, Any]) -> Config:
     mode = tables.get("mode", "central")
     kind = named("mode", mode, MODES)
     defense = named("defense.name", tables["defense"].pop("name", kind.default_defense), DEFENSES)
-    attack = named("attack.name", tables["attack"].pop("name", _DEFAULT_ATTACK), ATTACKS)
+    default_attack = "none" if "sites" in tables else _DEFAULT_ATTACK
+    attack = named("attack.name", tables["attack"].pop("name", default_attack), ATTACKS)
     for name, modes in ((defense.name, defense.modes), (attack.name, attack.modes())):
         if mode not in modes:
             raise HedgerowError(f"{name} needs mode = {modes[0]!r}, not {mode!r}")
     if mode == "gossip":
         tables["attack"] = {**attack.gossip_defaults, **tables["attack"]}
-    tables["defense"] = _validated(defense, tables["defense"], defense.name, "defense.")
-    tables["attack"] = _validated(attack, tables["attack"], attack.name, "attack.")
+    tables["defense"] = validated(defense, tables["defense"], defense.name, "defense.")
+    tables["attack"] = validated(attack, tables["attack"], attack.name, "attack.")
+    if "sites" in tables and "clients" not in keys:
+        tables["clients"] = tables["sites"].count(",") + 1
     if "steps" in tables:
         tables["steps"] = _steps(tables["steps"])
-    return _validated(kind, tables, f"{mode} mode")
+    return validated(kind, tables, f"{mode} mode")
 
 
 @cache
@@ -134,25 +134,11 @@ def _steps(table: Keys) -> tuple[Step, ...]:
     for name in names:
         kind = named("step", name, STEPS)
         options = {f.alias: table[f.alias] for f in kind.model_fields.values() if f.alias in table}
-        steps.append(_validated(kind, options, name, "steps."))
+        steps.append(validated(kind, options, name, "steps."))
         unused -= options.keys()
     if unused:
         raise HedgerowError(f"steps.{min(unused)} is not an option of any step in steps.names")
     return tuple(steps)
-
-
-def _validated(kind: type[SettingsT], table: Keys, owner: str, prefix: str = "") -> SettingsT:
-    try:
-        return kind.model_validate(table)
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = prefix + ".".join(map(str, first["loc"]))
-        if first["type"] == "missing":
-            raise HedgerowError(f"{key} is required") from error
-        if first["type"] == "extra_forbidden":
-            raise HedgerowError(f"{key} is not an option of {owner}") from error
-        problem = first["msg"].replace("Input should", "it should")
-        raise HedgerowError(f"{key} = {first['input']!r}: {problem}") from error
 
 
 def _fields(kind: type[Settings], prefix: str = "") -> Iterator[tuple[str, type | None]]:

@@ -1,31 +1,79 @@
 """Ties each reply to the message that was sent, since the sender that it names can be forged."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from threading import Thread
 
-from flwr.app import Message
+from flwr.app import Error, Message
 from flwr.serverapp import Grid
 
 from hedgerow.grid import SynchronousGrid
+
+_FOREVER = 10 * 24 * 3600.0  # far beyond the life of any Flower message
+
+
+class Asked:
+    """A message on its way. Its reply is pulled by its id, and bears the id of the node asked.
+
+    A pull lasts for as long as the sender withholds its upload, so each has a thread of its own.
+    `lost` may give a reason why no reply can come any more.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        message: Message,
+        timeout: float | None,
+        poll: float,
+        lost: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        self._grid, self._message, self._poll, self._lost = grid, message, poll, lost
+        self._deadline = time.monotonic() + (timeout or _FOREVER)
+        self._reply: Future[Message | None] = Future()
+        if key := next(iter(grid.push_messages([message])), None):
+            Thread(target=self._watch, args=[key], daemon=True).start()
+        else:
+            self._reply.set_result(None)
+
+    def done(self) -> bool:
+        return self._reply.done() or time.monotonic() >= self._deadline
+
+    def reply(self) -> Message | None:
+        """Wait for it. None stands for no reply in time."""
+        wait([self._reply], max(self._deadline - time.monotonic(), self._poll))
+        return self._reply.result() if self._reply.done() else None
+
+    def _watch(self, key: str) -> None:
+        try:
+            while (reply := self._pull(key)) is None and time.monotonic() < self._deadline:
+                time.sleep(self._poll)
+            self._reply.set_result(reply)
+        except Exception as error:
+            self._reply.set_exception(error)
+
+    def _pull(self, key: str) -> Message | None:
+        lost = self._lost()
+        try:
+            answer = next(iter(self._grid.pull_messages([key])), None)
+            if answer is None:
+                return self._failed(lost) if lost else None
+            if answer.has_error():
+                return Message(answer.error, reply_to=self._message)
+            return Message(answer.content, reply_to=self._message)
+        except Exception as error:  # Flower raises whatever unpacking a sender's bytes raises
+            self._grid.get_node_ids()  # if the grid is at fault and not the sender, this raises
+            return self._failed(f"its reply is unreadable: {error!r}")
+
+    def _failed(self, reason: str) -> Message:
+        return Message(Error(0, reason), reply_to=self._message)
 
 
 def ask_each(
     grid: Grid, messages: list[Message], timeout: float | None, poll: float
 ) -> list[Message | None]:
-    """Pull each reply by the id that was asked for. None stands for no reply in time."""
-    deadline = time.monotonic() + (timeout or float("inf"))
-    waiting = {
-        index: key for index, m in enumerate(messages) for key in grid.push_messages([m]) if key
-    }
-    answers: list[Message | None] = [None] * len(messages)
-    while waiting and time.monotonic() < deadline:
-        for index, key in list(waiting.items()):
-            answers[index] = next(iter(grid.pull_messages([key])), None)
-            if answers[index] is not None:
-                del waiting[index]
-        if waiting:
-            time.sleep(poll)
-    return answers
+    """Return each message's reply. None stands for no reply in time."""
+    return [asked.reply() for asked in [Asked(grid, m, timeout, poll) for m in messages]]
 
 
 class AttributedGrid(SynchronousGrid):
@@ -45,11 +93,5 @@ class AttributedGrid(SynchronousGrid):
         return self.exchange(list(messages), timeout)  # the real grid gives the ids
 
     def exchange(self, messages: list[Message], timeout: float | None) -> list[Message]:
-        answers = ask_each(self._grid, messages, timeout, self._poll)
-        return [
-            Message(answer.error, reply_to=asked)
-            if answer.has_error()
-            else Message(answer.content, reply_to=asked)
-            for asked, answer in zip(messages, answers, strict=True)
-            if answer is not None
-        ]
+        replies = ask_each(self._grid, messages, timeout, self._poll)
+        return [reply for reply in replies if reply is not None]

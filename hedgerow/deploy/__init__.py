@@ -1,0 +1,1 @@
+"""A real federation: the bundles of its server and sites, their keys, and their processes."""
