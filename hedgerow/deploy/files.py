@@ -1,14 +1,13 @@
-"""The small files of a bundle: checked when read, and private and whole when written."""
+"""The small files of a bundle."""
 
-import os
 import tomllib
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 import tomli_w
 
 from hedgerow.errors import HedgerowError
 from hedgerow.settings import Settings, SettingsT, validated
+from hedgerow.storage.files import replace_file
 
 AUTHORITY = "authority.crt"
 """In every bundle: the certificate that the server's and the sites' are checked against."""
@@ -23,16 +22,7 @@ def read_settings(kind: type[SettingsT], path: Path) -> SettingsT:
 
 def write_settings(path: Path, settings: Settings) -> None:
     tables = settings.model_dump(by_alias=True, exclude_none=True, exclude_unset=True)
-    write_private(path, tomli_w.dumps(tables).encode())
-
-
-def write_private(path: Path, content: bytes) -> None:
-    """Only the owner can read the file, even while it is being written."""
-    with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
-    Path(stream.name).replace(path)
+    replace_file(path, tomli_w.dumps(tables).encode(), private=True)
 
 
 def new_folder(path: Path) -> Path:

@@ -7,8 +7,6 @@ from hedgerow.deploy.files import read_settings
 from hedgerow.settings import Settings
 
 ROSTER = "roster.toml"
-SERVER_VARIABLE = "HEDGEROW_SERVER"
-"""Names the server's bundle in the SuperLink's environment, which the ServerApp inherits."""
 
 
 class Member(Settings):

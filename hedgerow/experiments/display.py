@@ -24,14 +24,16 @@ class Display:
 
     def heading(self, config: Config) -> None:
         attackers = len(config.attackers())
-        threat = (
-            f"{attackers} attacking with {config.attack.name}" if attackers else "none attacking"
-        )
-        self._console.print(
-            f"{config.defense.name} on {config.data.name} ({config.model.name}, "
-            f"{config.task().device}): {config.clients} clients, {threat}",
-            style="bold",
-        )
+        if config.sites:
+            setting = f"the sites' data ({config.model.name}): {config.clients} sites"
+        else:
+            model = f"{config.model.name}, {config.task().device}"
+            setting = f"{config.data.name} ({model}): {config.clients} clients"
+        if attackers:
+            setting += f", {attackers} attacking with {config.attack.name}"
+        elif config.knows_attackers:
+            setting += ", none attacking"
+        self._console.print(f"{config.defense.name} on {setting}", style="bold")
         if caveat := config.caveat():
             self._console.print(f"note: {caveat}", style="yellow")
 
@@ -50,7 +52,7 @@ class Display:
 
             def show(line: Mapping[str, Any]) -> None:
                 refused, asked = refused_of(line)
-                state = f"accuracy {line['accuracy']:.3f}  refused {refused} of {asked}"
+                state = f"accuracy {_rate(line['accuracy'])}  refused {refused} of {asked}"
                 bar.update(task, completed=line["round"], description=state)
                 if not live:
                     self._console.print(f"round {line['round']}/{rounds}  {state}")
@@ -75,15 +77,16 @@ class Display:
             style="bold",
         )
         if "disagreement" in scores:
-            say(f"worst     {scores['worst_accuracy']:.3f} at any honest node")
+            say(f"worst     {_rate(scores['worst_accuracy'])} at any honest node")
             say(f"spread    {scores['disagreement']:.3g} RMS distance from their mean model")
         if "accuracy_l2" in scores:
             shifted = [f"{scores[f'accuracy_{s}']:.3f} under {s.replace('_', ' ')}" for s in SHIFTS]
             say(f"shifted   {', '.join(shifted)}")
         if "backdoor_accuracy" in scores:
             say(f"backdoor  {scores['backdoor_accuracy']:.3f} of triggered images are misled")
-        say(f"TPR       {tpr} of attackers' updates were refused")
-        say(f"FPR       {fpr} of honest updates were refused")
+        if tally.attackers is not None:
+            say(f"TPR       {tpr} of attackers' updates were refused")
+            say(f"FPR       {fpr} of honest updates were refused")
         if tally.idle_rounds:
             say(f"idle      {tally.idle_rounds} rounds admitted nobody", style="bold red")
         for text in _refusals(tally):
@@ -99,13 +102,16 @@ def _refusals(tally: Tally) -> list[str]:
     """Describe the refused clients, grouped by role and by their most frequent reason."""
     groups = defaultdict(list)
     for client, reasons in sorted(tally.reasons.items()):
-        role = "attackers" if client in tally.attackers else "honest"
+        role = "sites"
+        if tally.attackers is not None:
+            role = "attackers" if client in tally.attackers else "honest"
         groups[role, reasons.most_common(1)[0][0]].append(client)
     texts = []
     for (role, reason), clients in sorted(groups.items()):
         refusals = sum(tally.reasons[client].total() for client in clients)
         requests = sum(tally.asked[client] for client in clients)
-        names = ", ".join(_shortened(list(map(str, clients)), _MAX_NAMED))
+        labels = [tally.names[client] if tally.names else str(client) for client in clients]
+        names = ", ".join(_shortened(labels, _MAX_NAMED))
         texts.append(f"{role} {names} ({refusals} of {requests} updates): {reason}")
     return _shortened(texts, _MAX_GROUPS) or ["nobody"]
 

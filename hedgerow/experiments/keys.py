@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
-from pathlib import Path
 from typing import Any, get_args
 
 from hedgerow.attacks import ATTACKS
@@ -13,13 +12,11 @@ from hedgerow.defenses import DEFENSES
 from hedgerow.defenses.steps import STEPS, Step
 from hedgerow.errors import HedgerowError, named, unknown
 from hedgerow.experiments.config import MODES, Config
+from hedgerow.experiments.dotted import Keys, flatten
 from hedgerow.settings import Settings, validated
-
-Keys = dict[str, Any]
 
 LAUNCH_KEYS = ("preset", "out", "resume")
 """These say how to start a run, and are no part of its config."""
-MAX_FILE_BYTES = 2**20
 
 PRESETS = {
     file.name.removesuffix(".toml"): file
@@ -81,29 +78,6 @@ def known_keys() -> Mapping[str, type | None]:
         for method in registry.values():
             keys.update(_fields(method, f"{section}."))
     return keys
-
-
-def flatten(tables: Mapping[str, Any], prefix: str = "") -> Keys:
-    keys: Keys = {}
-    for name, value in tables.items():
-        found = (
-            flatten(value, f"{prefix}{name}.")
-            if isinstance(value, dict)
-            else {prefix + name: value}
-        )
-        if twice := found.keys() & keys.keys():
-            raise HedgerowError(f"{min(twice)} is set twice")
-        keys.update(found)
-    return keys
-
-
-def read_file(path: Path) -> Keys:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"a config is at most {MAX_FILE_BYTES} bytes")
-        return flatten(tomllib.loads(path.read_text("utf-8-sig")))
-    except (OSError, ValueError, RecursionError) as error:
-        raise HedgerowError(f"cannot read {path}: {error}") from error
 
 
 def parse_assignment(text: str) -> Keys:

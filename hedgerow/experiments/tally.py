@@ -1,7 +1,7 @@
 """Scores a run's verdicts against who really attacked."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +27,10 @@ def refused_of(line: Line) -> tuple[int, int]:
 
 @dataclass
 class Tally:
-    attackers: frozenset[int]
+    attackers: frozenset[int] | None
+    """None where nobody knows them."""
+    names: Sequence[str] = ()
+    """In a deployed run, the site of each client id."""
     rounds: int = 0
     seconds: float = 0.0
     scores: dict[str, float | None] = field(default_factory=lambda: {"accuracy": None})
@@ -51,6 +54,8 @@ class Tally:
 
     def refused_share(self, attackers: bool) -> float | None:
         """The TPR over the attackers, or the FPR over the honest clients."""
+        if self.attackers is None:
+            return None
         group = [client for client in self.asked if (client in self.attackers) == attackers]
         refusals = sum(self.reasons[client].total() for client in group if client in self.reasons)
         return refusals / sum(self.asked[client] for client in group) if group else None
@@ -63,6 +68,7 @@ class Tally:
             "tpr": self.refused_share(attackers=True),
             "fpr": self.refused_share(attackers=False),
             "idle_rounds": self.idle_rounds,
-            "attackers": sorted(self.attackers),
+            "attackers": None if self.attackers is None else sorted(self.attackers),
+            **({"names": dict(enumerate(self.names))} if self.names else {}),
             "refused": {str(client): dict(self.reasons[client]) for client in sorted(self.reasons)},
         }

@@ -5,7 +5,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from hedgerow.errors import report_failure
 from hedgerow.experiments.config import CentralConfig, Config, GossipConfig
-from hedgerow.experiments.keys import flatten
+from hedgerow.experiments.dotted import flatten
 from hedgerow.experiments.launch import prepare
 from hedgerow.server_app.central import CentralDriver
 from hedgerow.server_app.gossip import GossipDriver
