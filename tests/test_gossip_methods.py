@@ -137,7 +137,7 @@ def forge(name, **options):
     inbox = Inbox(MODELS, range(10), SOURCES, HEARD & ~HOSTILE, WEIGHTS)
     attack = ATTACKS[name](**{**ATTACKS[name].gossip_defaults, **options})
     return attack.per_receiver(
-        EdgeView(inbox, HOSTILE, lambda: torch.eye(400)[:3], lambda: NOISE)
+        EdgeView(inbox, HOSTILE, lambda: torch.eye(400)[:3], lambda: NOISE, 1, None, None)
     ).numpy()
 
 

@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from hedgerow.defenses.base import Outcome
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.peer import pull_towards
 from hedgerow.errors import HedgerowError
@@ -77,6 +78,11 @@ class EdgeView:
     own_class_biases: Callable[[], Tensor]
     noise: Callable[[], Tensor]
     """Standard normal noise, with a row for each of the attackers' places."""
+    round: int
+    relabel: Callable[[Tensor], Tensor]
+    """Changes models so that they answer with the next class."""
+    rehearse: Callable[[Tensor], Outcome]
+    """What a copy of each receiver's rule and state does if the attackers send it this model."""
 
     @property
     def own(self) -> Tensor:

@@ -25,7 +25,7 @@ def run_nodes(config: GossipConfig, content: RecordDict) -> RecordDict:
     inbound = network.into(nodes.nodes)
     link: Link
     if config.hosts == 1:
-        link = WholeGraphLink(Adversary(config.attack, network, protocol.task, config.seed))
+        link = WholeGraphLink(Adversary(config.attack, network, protocol.task, config.seed, nodes))
     elif blocks.MAIL in records:
         mail = wire.read_mail(records[blocks.MAIL], network, inbound, protocol.task)
         link = RelayLink({first: mail})

@@ -1,6 +1,7 @@
 """The attackers of a gossip run. They hold no data, and craft a model for each receiver."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -8,15 +9,21 @@ import torch
 from torch import Tensor
 
 from hedgerow.attacks import Attack, EdgeView
-from hedgerow.defenses import Inbox
+from hedgerow.defenses import Inbox, Outcome
+from hedgerow.errors import HedgerowError
 from hedgerow.gossip.mail import NOTHING, Mail
 from hedgerow.gossip.network import Group, Network
+from hedgerow.gossip.nodes import Nodes
 from hedgerow.seeds import torch_generator
 from hedgerow.tasks.task import Task
 
 
 class Adversary:
-    def __init__(self, attack: Attack, network: Network, task: Task, seed: int) -> None:
+    def __init__(
+        self, attack: Attack, network: Network, task: Task, seed: int, nodes: Nodes | None = None
+    ) -> None:
+        """`nodes` are all the honest nodes, where one host holds them."""
+        self._nodes = nodes
         self._attack, self._network, self._task, self._seed = attack, network, task, seed
         victims = np.intersect1d(network.edges.receivers[network.hostile], network.honest)
         self._groups = network.groups(victims.tolist(), task.layout.size, task.device)
@@ -40,17 +47,17 @@ class Adversary:
         for group in self._groups if len(honest.models) else []:
             sources = honest.rows[group.edges]
             heard = group.real & ~group.hostile & (sources != NOTHING)
+            inbox = Inbox(
+                honest.models, range(len(honest.models)), sources.clamp(min=0), heard, group.weights
+            )
             view = EdgeView(
-                Inbox(
-                    honest.models,
-                    range(len(honest.models)),
-                    sources.clamp(min=0),
-                    heard,
-                    group.weights,
-                ),
+                inbox,
                 hostile=group.hostile,
                 own_class_biases=partial(self._own_class_biases, group),
                 noise=partial(self._noise, group, draw),
+                round=number,
+                relabel=self._relabel,
+                rehearse=partial(self._rehearse, group, number, inbox),
             )
             models = self._attack.per_receiver(view)
             if len(models) == len(group.nodes):
@@ -61,6 +68,27 @@ class Adversary:
             forged.append(models)
             count += len(models)
         return Mail(torch.cat(forged), rows)
+
+    def _rehearse(self, group: Group, number: int, honest: Inbox, models: Tensor) -> Outcome:
+        if self._nodes is None:
+            raise HedgerowError(f"{self._attack.name} needs all honest nodes on its own host")
+        updates = torch.cat([honest.updates, models])
+        rows = torch.arange(len(honest.updates), len(updates), device=models.device)
+        inbox = replace(
+            honest,
+            updates=updates,
+            clients=range(len(updates)),
+            sources=rows[:, None].where(group.hostile, honest.sources),
+            heard=honest.heard | group.hostile,
+        )
+        return self._nodes.rehearse(group, number, inbox)
+
+    def _relabel(self, models: Tensor) -> Tensor:
+        models = models.clone()
+        *_, weight, bias = self._task.parameters(models).values()
+        for logits in (weight, bias):
+            logits.copy_(logits.roll(1, dims=1) if bias.shape[1] > 1 else -logits)
+        return models
 
     def _noise(self, group: Group, draw: Callable[[], Tensor]) -> Tensor:
         return draw()[torch.searchsorted(self._edges, group.edges[group.hostile])]

@@ -1,7 +1,6 @@
 """A host's honest nodes. Each has its own model and data, and aggregates for itself."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -155,10 +154,10 @@ class Nodes:
             uncounted = uncounted & ~counted
         return aggregate
 
-    def rehearsal(self, group: Group, number: int) -> Callable[[Inbox], Outcome]:
-        """A copy of these receivers' rule and state, for simulated attackers to try models on.
+    def rehearse(self, group: Group, number: int, inbox: Inbox) -> Outcome:
+        """Let simulated attackers try an inbox on these receivers' rule, and keep no trace.
 
-        It has another secret and scores on another sample, so it foretells no random draw.
+        The rule has another secret and scores on another sample, so it foretells no random draw.
         """
         parts = defaultdict(list)
         for index, memory in sorted(self.progress.memory.items()):
@@ -168,7 +167,7 @@ class Nodes:
                     parts[name].append(tensor[rows])
         state = {name: torch.cat(pieces) for name, pieces in parts.items()}
         context = replace(self._context(group, number, state, "rehearsal"), secret=b"")
-        return lambda inbox: self._protocol.defense(inbox, context)
+        return self._protocol.defense(inbox, context)
 
     def _context(
         self, group: Group, number: int, state: State, sample: str = "verification"

@@ -1,0 +1,78 @@
+"""What attacks that pull a gossiping node share: a length, a direction, and a search for both."""
+
+from collections.abc import Callable, Mapping
+from math import log2
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from hedgerow.attacks.base import EdgeView
+from hedgerow.defenses.peer import distances_from_own, lower_median, neighbours
+from hedgerow.seeds import torch_generator
+
+Goal = Literal["fixed", "turning", "relabel", "apart"]
+
+_TURN_EVERY = 20
+# The lengths searched lie within this factor of an honest neighbour's distance, either way.
+_RANGE, _HALVINGS = 32, 5
+
+
+def usual_distance(view: EdgeView) -> Tensor:
+    """A column of each receiver's median distance from its honest neighbours."""
+    return lower_median(distances_from_own(view.honest.gather()), neighbours(view.honest))
+
+
+def random_direction(view: EdgeView, *key: object) -> Tensor:
+    """The same for every receiver, so that gossip does not average it away."""
+    own = view.own
+    return torch.randn(own.shape[1], generator=torch_generator(*key)).to(own).expand_as(own)
+
+
+def sideways(directions: Tensor, models: Tensor) -> Tensor:
+    """The part of each direction that leaves its model's norm alone."""
+    radial = normalize(models, dim=1)
+    return directions - (radial * directions).sum(dim=1, keepdim=True) * radial
+
+
+_GOALS: Mapping[Goal, Callable[[EdgeView], Tensor]] = {
+    "fixed": lambda view: random_direction(view, "creep"),
+    "turning": lambda view: random_direction(view, "turn", view.round // _TURN_EVERY),
+    "relabel": lambda view: view.relabel(view.mean) - view.mean,
+    "apart": lambda view: -view.balancing_pull,
+}
+
+
+def strongest_pull(view: EdgeView, goal: Goal) -> Tensor:
+    """For each receiver, the model tried that moves a copy of it farthest towards the goal.
+
+    The pull is straight or sideways, whichever does more at an honest length. That length is
+    then bisected: longer while the rule admits it, and shorter when it does not.
+    """
+    own, mean, usual = view.own, view.mean, usual_distance(view)
+    straight = normalize(_GOALS[goal](view), dim=1)
+    aside = normalize(sideways(straight, own), dim=1)
+
+    def attempt(models: Tensor) -> tuple[Tensor, Tensor]:
+        outcome = view.rehearse(models)
+        harm = ((outcome.aggregate - own) * straight).sum(dim=1, keepdim=True)
+        passed = view.hostile.clone()
+        for places in outcome.refused.values():
+            passed &= ~places
+        return harm.nan_to_num(-torch.inf), passed.any(dim=1, keepdim=True)
+
+    (harm, passed), (harm_aside, passed_aside) = (
+        attempt(mean + usual * direction) for direction in (straight, aside)
+    )
+    # Where both are refused they do the same, and a shorter sideways pull may yet pass.
+    turned = harm_aside >= harm
+    direction, passed = aside.where(turned, straight), passed_aside.where(turned, passed)
+    best, most = mean + usual * direction, harm.maximum(harm_aside)
+    power = torch.zeros_like(usual)
+    for halving in range(1, _HALVINGS + 1):
+        power += (2 * passed - 1) * log2(_RANGE) / 2**halving
+        models = mean + 2**power * usual * direction
+        harm, passed = attempt(models)
+        best, most = models.where(harm > most, best), most.maximum(harm)
+    return best
