@@ -110,6 +110,8 @@ class Attack(Settings):
     trains: ClassVar[bool] = False
     poisons_data: ClassVar[bool] = False
     remembers: ClassVar[bool] = False
+    rehearses: ClassVar[bool] = False
+    """Whether it tries its updates on a copy of the defence."""
     gossip_defaults: ClassVar[Mapping[str, float]] = {}
     """Whole models call for other sizes than updates do."""
 

@@ -187,6 +187,12 @@ class GossipConfig(Config):
             )
         return self
 
+    @model_validator(mode="after")
+    def _attack_sees_its_victims(self) -> Self:
+        if self.attack.rehearses and self.hosts > 1:
+            raise HedgerowError(f"{self.attack.name} copies each node's state: set hosts = 1")
+        return self
+
     @property
     def data_holders(self) -> int:
         return self.clients - self.attack.count(self.clients)

@@ -59,9 +59,6 @@ class GossipProtocol:
                 ) from error
 
 
-Protocol = GossipProtocol
-
-
 @dataclass
 class Progress:
     """All that a block of nodes remembers. Tensors have a row for each node."""
