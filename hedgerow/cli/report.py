@@ -1,5 +1,38 @@
 """`hedgerow report`."""
 
+from enum import StrEnum, auto
+from typing import Annotated
 
-def report() -> None:
-    raise NotImplementedError
+import typer
+
+from hedgerow.errors import HedgerowError, report_failure
+
+
+class Format(StrEnum):
+    SVG = auto()
+    PDF = auto()
+    PNG = auto()
+
+
+def report(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A run's or a sweep's folder.")],
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Where to write. Default: the same folder.")
+    ] = None,
+    formats: Annotated[
+        list[Format] | None,
+        typer.Option("--format", help="Of the charts' files; may be repeated. Default: svg."),
+    ] = None,
+    panels: Annotated[int, typer.Option(min=1, help="The most charts in one section.")] = 16,
+) -> None:
+    """Write report.html for a run or a sweep, and its charts and tables as files."""
+    from hedgerow.experiments.report import write_report
+    from hedgerow.settings import absolute
+
+    kinds = [kind.value for kind in formats or [Format.SVG]]
+    try:
+        page = write_report(absolute(folder), absolute(out or folder), kinds, panels)
+    except (HedgerowError, OSError) as error:
+        report_failure(error)
+        raise typer.Exit(1) from error
+    typer.echo(page)
