@@ -1,0 +1,167 @@
+"""Stops real runs at random moments, resumes them, and compares them with an unbroken run.
+
+Exits 1 unless every model is bit-identical, and every log has the same lines.
+"""
+
+import argparse
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from benchmarks.flower import flwr_run, private_flower
+from hedgerow.cli import app
+from hedgerow.experiments.saved_run import SavedRun
+from hedgerow.server_app.in_process import run_in_process
+
+# Tiny, so that much of a run's time goes to its writes.
+TINY = {"model.name": "linear", "clients": 5, "device": "cpu"}
+RUNS = {
+    "central": {**TINY, "rounds": 8, "attack.name": "lie", "train.batch-size": 128},
+    "gossip": {**TINY, "mode": "gossip", "rounds": 24, "report-every": 2},
+}
+Keys = dict[str, object]
+
+
+def outcome(folder: Path) -> tuple[object, ...]:
+    """All that a run leaves, but for its timings."""
+    run = SavedRun(folder)
+    records = [record | {"seconds": 0} for record in (run.summary(), *run.lines())]
+    return run.model_file.read_bytes(), records
+
+
+def hedgerow_run(keys: Keys, log: Path) -> None:
+    settings = [part for key, value in keys.items() for part in ("--set", f"{key}={value}")]
+    with log.open("w") as stream:
+        sys.stdout = sys.stderr = stream
+        sys.exit(app(["run", *settings], standalone_mode=False))
+
+
+def start(keys: Keys, log: Path) -> multiprocessing.Process:
+    """Forked, so that no process pays for importing torch."""
+    process = multiprocessing.get_context("fork").Process(target=hedgerow_run, args=(keys, log))
+    process.start()
+    return process
+
+
+def finish(keys: Keys, log: Path) -> int:
+    process = start(keys, log)
+    process.join()
+    return process.exitcode
+
+
+def moment(folder: Path) -> str:
+    """Say what a signal cut short, from what it left."""
+    run = SavedRun(folder)
+    if drafts := list(folder.glob(".*.partial")):
+        return f"writing {drafts[0].name[1:].removesuffix('.partial')}"
+    if not run.summary():
+        return "before the first round"
+    return f"status {run.summary()['status']}"
+
+
+def signalled(keys: Keys, folder: Path, number: int, within: float, log: Path) -> Iterator[str]:
+    """Signal the run, and each resumption of it, until one gets to its end."""
+    keys = {**keys, "out": folder}
+    while True:
+        process = start(keys, log)
+        process.join(random.uniform(0, within))
+        if process.is_alive():
+            os.kill(process.pid, number)
+            process.join()
+        if process.exitcode == 0:
+            return
+        assert process.exitcode in (-number, 128 + number), log.read_text()
+        if number != signal.SIGKILL:
+            assert moment(folder) != "status running"
+            assert not list(folder.glob(".*.partial"))
+        yield moment(folder)
+        keys["resume"] = "true"
+
+
+def on_a_full_disk(keys: Keys, folder: Path, room: int, log: Path) -> Iterator[str]:
+    """Leave `room` bytes free, and then all."""
+    keys, filler = {**keys, "out": folder, "resume": "true"}, folder.with_name("filler")
+    filler.write_bytes(bytes(shutil.disk_usage(folder.parent).free - room))
+    failed = finish(keys, log)
+    filler.unlink()
+    if failed:
+        shown = log.read_text()
+        assert "No space left on device" in shown, shown
+        reported = sum(text.startswith("round ") for text in shown.splitlines())
+        yield moment(folder)
+        assert finish(keys, log) == 0
+        redone = sum(text.startswith("round ") for text in log.read_text().splitlines())
+        assert reported + redone == len(list(SavedRun(folder).lines())), "a round was lost"
+
+
+def through_flwr(keys: Keys, folder: Path) -> Iterator[str]:
+    """Kill the SuperLink, the ServerApp and Ray together, a few lines into the run."""
+    keys, run = {**keys, "out": str(folder)}, SavedRun(folder)
+    with private_flower() as environment:
+        command = flwr_run(keys, supernodes=1)
+        client = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+        while len(list(run.lines())) < 2:
+            assert client.poll() is None, "flwr run ended early"
+            time.sleep(0.02)
+    client.wait()
+    yield f"{moment(folder)}, {len(list(run.lines()))} lines"
+    with private_flower() as environment:
+        command = flwr_run({"out": str(folder), "resume": True}, supernodes=1)
+        subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=100, help="for each mode and signal")
+    parser.add_argument("--disk", type=Path, help="an empty filesystem of about 1 MB, to fill")
+    parser.add_argument("--flwr", action="store_true", help="also kill and resume `flwr run`")
+    options = parser.parse_args()
+    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+    os.environ["OMP_NUM_THREADS"] = "1"
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    for mode, keys in RUNS.items():
+        with TemporaryDirectory() as scratch:
+            compare(mode, keys, Path(scratch), options)
+
+
+def compare(mode: str, keys: Keys, scratch: Path, options: argparse.Namespace) -> None:
+    log, folder = scratch / "log", scratch / "broken"
+    with redirect_stdout(None):  # here, so that the forks find everything loaded
+        run_in_process({**keys, "out": str(scratch / "unbroken")})
+    began = time.perf_counter()
+    finish({**keys, "out": scratch / "timed"}, log)
+    within, expected = 1.2 * (time.perf_counter() - began), outcome(scratch / "unbroken")
+
+    def check(fault: str, place: Path, trials: list[Iterator[str]]) -> None:
+        moments: Counter[str] = Counter()
+        for trial in trials:
+            moments.update(trial)
+            assert outcome(place) == expected, f"{mode} differs after {fault}"
+            shutil.rmtree(place)
+        counts = ", ".join(f"{count} {when}" for when, count in moments.most_common())
+        print(f"{mode}, {fault}: {len(trials)} runs equal after {moments.total()} stops ({counts})")
+
+    for number in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM):
+        trials = [signalled(keys, folder, number, within, log) for _ in range(options.runs)]
+        check(number.name, folder, trials)
+    if options.disk:
+        place, rooms = options.disk / "run", range(0, 2**17, 2**12)
+        check("a full disk", place, [on_a_full_disk(keys, place, room, log) for room in rooms])
+    if options.flwr:
+        check("SIGKILL under flwr run", folder, [through_flwr(keys, folder)])
+
+
+if __name__ == "__main__":
+    main()
