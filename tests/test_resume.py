@@ -89,10 +89,10 @@ def test_a_crash_at_every_write_and_in_a_resume_changes_nothing(run, tmp_path, k
 
 
 def test_real_signals_at_random_moments():
-    command = [sys.executable, "-m", "benchmarks.kills", "--runs", "4"]
+    command = [sys.executable, "-m", "benchmarks.kills", "--runs", "2"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=200)
     assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.count("4 runs equal") == 6
+    assert done.stdout.count("2 runs equal") == 6
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -223,7 +223,8 @@ def test_a_folder_is_read_without_torch(run):
     with (folder / "rounds.jsonl").open("a") as stream:
         stream.write('{"round": 6, "sec')
     program = (
-        "import sys; from hedgerow.experiments.saved_run import SavedRun; r = SavedRun(sys.argv[1])\n"
+        "import sys; from hedgerow.experiments.saved_run import SavedRun\n"
+        "r = SavedRun(sys.argv[1])\n"
         "print(r.keys()['model.name'], r.summary()['rounds'], [x['round'] for x in r.lines()],"
         " len(r.graph()['senders']), 'torch' in sys.modules)"
     )

@@ -14,7 +14,8 @@ from hedgerow.cli import app
 from hedgerow.client_app import blocks
 from hedgerow.client_app.host import Host
 from hedgerow.defenses import DEFENSES
-from hedgerow.experiments.keys import PRESETS, flatten, resolve
+from hedgerow.experiments.dotted import flatten
+from hedgerow.experiments.keys import PRESETS, resolve
 from hedgerow.experiments.run_folder import RunFolder
 from hedgerow.records import to_record
 from hedgerow.server_app.grids.blocks import BlockGrid

@@ -10,34 +10,31 @@ from hedgerow.errors import HedgerowError, report_failure
 from hedgerow.experiments.dotted import Keys, read_file
 from hedgerow.experiments.stopping import Stop, on_stop, raise_stop
 
+Source = Annotated[
+    str | None, typer.Argument(metavar="[PRESET | FILE.toml]", help="Default: a short demo.")
+]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set one config key.")
+]
+Out = Annotated[
+    str | None, typer.Option(metavar="DIR", help="The run's folder. Default: a new one in runs/.")
+]
+Resume = Annotated[bool, typer.Option("--resume", help="Finish the run in --out.")]
+
 
 def run(
-    source: Annotated[
-        str | None, typer.Argument(metavar="[PRESET | FILE.toml]", help="Default: a short demo.")
-    ] = None,
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set one config key.")
-    ] = None,
-    out: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="The run's folder. Default: a new one in runs/."),
-    ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Finish the run in --out.")] = False,
+    source: Source = None, assignments: Assignments = None, out: Out = None, resume: Resume = False
 ) -> None:
     """Simulate a federation in this process."""
     # Nothing is written yet, and an exception in the middle of torch's import is not clean.
     with on_stop(signal.SIG_DFL):
         from hedgerow.server_app.in_process import run_in_process
 
-    try:
-        keys = _keys(source, assignments or [])
-    except HedgerowError as error:
-        report_failure(error)
-        raise typer.Exit(1) from error
-    if out is not None:
-        keys["out"] = out
-    if resume:
-        keys["resume"] = True
+        try:
+            keys = keys_of(source, assignments, out, resume)
+        except HedgerowError as error:
+            report_failure(error)
+            raise typer.Exit(1) from error
     try:
         with on_stop(raise_stop):
             run_in_process(keys)
@@ -47,13 +44,19 @@ def run(
         raise typer.Exit(1) from error
 
 
-def _keys(source: str | None, assignments: list[str]) -> Keys:
+def keys_of(
+    source: str | None, assignments: list[str] | None, out: str | None, resume: bool
+) -> Keys:
     from hedgerow.experiments.keys import parse_assignment
 
     keys: Keys = {}
     if source is not None:
         is_file = source.lower().endswith(".toml") or Path(source).is_file()
         keys = read_file(Path(source)) if is_file else {"preset": source}
-    for assignment in assignments:
+    for assignment in assignments or []:
         keys.update(parse_assignment(assignment))
+    if out is not None:
+        keys["out"] = out
+    if resume:
+        keys["resume"] = True
     return keys

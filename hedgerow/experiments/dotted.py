@@ -28,8 +28,15 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> Keys:
 
 def read_file(path: Path) -> Keys:
     try:
+        return flatten(read_tables(path))
+    except RecursionError as error:  # one long dotted key nests as deep as it likes
+        raise HedgerowError(f"cannot read {path}: {error}") from error
+
+
+def read_tables(path: Path) -> dict[str, Any]:
+    try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"a config is at most {MAX_FILE_BYTES} bytes")
-        return flatten(tomllib.loads(path.read_text("utf-8-sig")))
+        return tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise HedgerowError(f"cannot read {path}: {error}") from error

@@ -1,6 +1,6 @@
 """Turns the user's keys into a config and a folder, before any training."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,10 @@ from hedgerow.experiments.origin import FREE_ON_RESUME, check_same_config
 from hedgerow.experiments.run_folder import RunFolder, resuming
 
 
-def prepare(run_config: Mapping[str, Any]) -> tuple[Config, RunFolder]:
+def prepare(
+    run_config: Mapping[str, Any], check: Callable[[Config], None] = lambda config: config.check()
+) -> tuple[Config, RunFolder]:
+    """`check` raises whatever would stop the run, before anything is written."""
     # `pyproject.toml` must declare every key, and declares them empty so as not to mask a preset.
     keys = {key: value for key, value in run_config.items() if value != ""}
     resume = keys.get("resume", False)
@@ -22,12 +25,14 @@ def prepare(run_config: Mapping[str, Any]) -> tuple[Config, RunFolder]:
             raise HedgerowError("to resume, give the run's folder as out")
         folder = RunFolder(str(keys["out"]))
         if folder.exists():
-            return _reopened(folder, keys), folder
+            config = _reopened(folder, keys)
+            check(config)
+            return config, folder
         # A kill can come before the folder does. The run's own keys then start it again.
         if not with_preset(keys).keys() - {*LAUNCH_KEYS, *FREE_ON_RESUME}:
             raise HedgerowError(f"cannot resume: there is no run in {folder.path}")
     config = resolve(keys)
-    config.check()  # a bad file should not leave an empty run behind
+    check(config)
     folder = RunFolder.create(Path(keys["out"]) if "out" in keys else None, config)
     if resume:
         print(f"note: there is no run in {folder.path} yet, so it starts from round 1")
@@ -39,5 +44,4 @@ def _reopened(folder: RunFolder, keys: Mapping[str, Any]) -> Config:
         stored = folder.keys()
         config = resolve(stored | with_preset(keys))
         check_same_config(resolve(stored), config)
-    config.check()
     return config

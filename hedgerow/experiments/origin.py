@@ -3,9 +3,11 @@
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.config import Config
@@ -29,7 +31,7 @@ class Origin:
         checksums = {}
         if task:
             tensors = (task.train.inputs, task.train.labels, task.test.inputs, task.test.labels)
-            checksums["data set"] = _checksum(tensor.cpu().numpy() for tensor in tensors)
+            checksums["data set"] = _checksum(map(_tensor_checksum, tensors))
             checksums["split among clients"] = _checksum(task.shards)
             shapes = [(name, array.shape, array.dtype.name) for name, array in task.initial.items()]
             checksums["model"] = zlib.crc32(repr(shapes).encode())
@@ -49,6 +51,11 @@ def check_same_config(first: Config, config: Config) -> None:
     for key in sorted((was.keys() | now.keys()) - FREE_ON_RESUME):
         if was.get(key) != now.get(key):
             raise HedgerowError(f"{key} = {now.get(key)!r}, but the run has {was.get(key)!r}")
+
+
+@lru_cache(maxsize=4)  # the cells of a sweep share one data set's tensors
+def _tensor_checksum(tensor: Tensor) -> int:
+    return _checksum([tensor.cpu().numpy()])
 
 
 def _checksum(arrays: Iterable[ArrayLike]) -> int:
