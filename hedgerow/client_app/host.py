@@ -13,7 +13,7 @@ from hedgerow.client_app import blocks
 from hedgerow.client_app.attackers import attacks_now, forge
 from hedgerow.client_app.request import Request
 from hedgerow.experiments.config import CentralConfig
-from hedgerow.experiments.side_data import batch_size
+from hedgerow.layout import Arrays
 from hedgerow.records import from_record, to_record
 from hedgerow.seeds import numpy_generator
 from hedgerow.tasks.sgd import Sgd
@@ -22,9 +22,11 @@ from hedgerow.tasks.training import Job, draw_batches, train
 
 
 class Host:
-    def __init__(self, config: CentralConfig) -> None:
+    def __init__(self, config: CentralConfig, task: Task | None = None) -> None:
         self._config = config
-        self._task = config.task()
+        self._task = task or config.task()
+        self._statistics: dict[int, Arrays] = {}
+        """Those of each client that has trained."""
 
     def answer(self, contents: dict[int, RecordDict]) -> dict[int, RecordDict]:
         attackers = self._config.attackers()
@@ -53,37 +55,43 @@ class Host:
                     )
                 }
             return {r.client: self._serve([r], work)[r.client] for r in requests}
-        return {
-            r.client: self._reply(r.client, model)
-            for r, model in zip(requests, models, strict=True)
-        }
+        return {r.client: self._reply(r, model) for r, model in zip(requests, models, strict=True)}
 
     def _read(self, client: int, content: RecordDict) -> Request:
-        model = self._task.layout.flatten(from_record(cast(ArrayRecord, content[blocks.ARRAYS])))
+        model = from_record(cast(ArrayRecord, content[blocks.ARRAYS]))
         return Request(
             client,
             round=cast(int, content[blocks.CONFIG]["server-round"]),
             turn=cast(int, content[blocks.TURN][blocks.TURN]),
-            model=torch.from_numpy(model),
+            model=torch.from_numpy(self._task.layout.flatten(model)),
+            statistics={name: model[name] for name in self._task.classifier.statistics},
             content=content,
         )
 
     def _train(self, requests: list[Request], task: Task | None = None) -> Tensor:
         config, task = self._config, task or self._task
-        size, jobs = batch_size(config), []
+        size, jobs = task.batch_size(config.train.batch_size), []
         for request in requests:
             generator = numpy_generator(*request.key(config.seed, "batches"))
             batches = draw_batches(
                 task.shards[request.client], config.train.epochs, size, generator
             )
-            jobs.append(Job(request.model, batches))
+            statistics = {name: torch.tensor(array) for name, array in request.statistics.items()}
+            jobs.append(Job(request.model, batches, request.key(config.seed, "module"), statistics))
         rate = config.train.rate(requests[0].round, config.rounds)
-        return train(task, jobs, partial(Sgd, task, config.train, config.dro), rate)
+        trained = train(task, jobs, partial(Sgd, task, config.train, config.dro), rate)
+        for request, job in zip(requests, jobs, strict=True):
+            self._statistics[request.client] = {
+                name: tensor.cpu().numpy() for name, tensor in job.statistics.items()
+            }
+        return trained
 
-    def _reply(self, client: int, model: NDArray[Any]) -> RecordDict:
+    def _reply(self, request: Request, model: NDArray[Any]) -> RecordDict:
+        client = request.client
+        statistics = self._statistics.get(client, request.statistics)
         return RecordDict(
             {
-                blocks.ARRAYS: to_record(self._task.layout.unflatten(model, self._task.initial)),
+                blocks.ARRAYS: to_record(self._task.layout.unflatten(model, statistics)),
                 blocks.METRICS: MetricRecord({blocks.EXAMPLES: len(self._task.shards[client])}),
             }
         )

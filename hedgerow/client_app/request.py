@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from flwr.app import RecordDict
 from torch import Tensor
 
+from hedgerow.layout import Arrays
+
 
 @dataclass(frozen=True)
 class Request:
@@ -12,6 +14,8 @@ class Request:
     round: int
     turn: int
     model: Tensor
+    statistics: Arrays
+    """The running statistics that came with the model's weights."""
     content: RecordDict
 
     def key(self, seed: int, purpose: str) -> tuple[object, ...]:

@@ -41,8 +41,7 @@ def _mlp(shape: Shape, classes: int) -> nn.Module:
 
 def _cnn(shape: Shape, classes: int) -> nn.Module:
     """LeNet-5, padded where the image is too small for its two 5 x 5 convolutions."""
-    if len(shape) != 3 or min(shape[1:]) < 4:
-        raise HedgerowError("the cnn model needs images of at least 4 x 4 pixels")
+    _need_images("cnn", shape)
     channels, *sides = shape
     padding = 2 if min(sides) < 16 else 0
     lost = 4 - 2 * padding
@@ -58,9 +57,34 @@ def _cnn(shape: Shape, classes: int) -> nn.Module:
     )
 
 
+def _resnet18(shape: Shape, classes: int) -> nn.Module:
+    """torchvision's ResNet-18. Its stem, which quarters each side, is gentler on small images."""
+    from torchvision.models import resnet18
+
+    _need_images("resnet18", shape)
+    channels, side = shape[0], min(shape[1:])
+    kernel, stride = (7, 2) if side > 64 else (3, 1)
+    network = resnet18(num_classes=classes)
+    network.conv1 = nn.Conv2d(channels, 64, kernel, stride, padding=kernel // 2, bias=False)
+    nn.init.kaiming_normal_(network.conv1.weight, mode="fan_out", nonlinearity="relu")
+    if side <= 32:
+        network.maxpool = nn.Identity()
+    module: nn.Module = network.to(memory_format=torch.channels_last)
+    return module
+
+
+def _need_images(name: str, shape: Shape) -> None:
+    if len(shape) != 3 or min(shape[1:]) < 4:
+        raise HedgerowError(
+            f"the {name} model needs images of at least 4 x 4 pixels, as (channels, height, "
+            f"width), but an input has shape {shape}"
+        )
+
+
 MODELS: dict[str, Callable[[Shape, int], nn.Module]] = {
     "linear": _linear,
     "logistic": _logistic,
     "mlp": _mlp,
     "cnn": _cnn,
+    "resnet18": _resnet18,
 }

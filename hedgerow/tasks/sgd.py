@@ -1,29 +1,34 @@
-"""One step of local training, for a stack of models."""
+"""Steps of local training: for a stack of plain models at once, or for any module in turn."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from math import sqrt
 from typing import Literal
 
 import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from hedgerow.errors import HedgerowError
-from hedgerow.settings import Settings
 from hedgerow.tasks.dro import DroSettings
-from hedgerow.tasks.stack import stacked
+from hedgerow.tasks.optimizers import OptimizerSettings, default_rate
+from hedgerow.tasks.replica import Key, Replica
+from hedgerow.tasks.stack import Forward, rows_of
 from hedgerow.tasks.task import Task, example_losses
 
 _LARGEST_RATE = 1e30  # torch refuses a step size that float32 cannot hold
 
+Batch = tuple[Tensor, Tensor]
+"""Models x examples: rows of the training set, and their shares of the loss. Padding has none."""
 
-class SgdSettings(Settings):
-    lr: float = Field(0.2, gt=0, le=_LARGEST_RATE)
+
+class SgdSettings(OptimizerSettings):
+    lr: float = Field(default_factory=default_rate, gt=0, le=_LARGEST_RATE)
     schedule: Literal["geometric", "inverse-sqrt", "steps"] = "geometric"
     final_lr: float | None = Field(None, gt=0, le=_LARGEST_RATE)
     decay: float = Field(0.9, gt=0, le=1)
     decay_every: PositiveInt = 100
-    weight_decay: float = Field(0.0, ge=0, le=1e6)
     batch_size: int = Field(16, ge=1, le=10**9)
 
     @model_validator(mode="after")
@@ -52,32 +57,98 @@ class StepSettings(SgdSettings):
 
 
 class Sgd:
-    """Plain or distributionally robust SGD."""
+    """Plain or distributionally robust training, with the optimizer of its settings."""
 
-    def __init__(
+    def __init__(self, task: Task, settings: SgdSettings, dro: DroSettings | None = None) -> None:
+        self._task, self._settings, self._dro = task, settings, dro
+
+    @cached_property
+    def _forward(self) -> Forward:
+        return self._task.classifier.forward()
+
+    def private(self, models: Tensor) -> dict[str, Tensor]:
+        """Return what each model starts with beside its weights: statistics and moments."""
+        statistics = self._task.statistics_in(self._task.initial)
+        return self._settings.moments(self._task.parameters(models)) | {
+            name: torch.cat([stack] * len(models)) for name, stack in statistics.items()
+        }
+
+    def descend(
         self,
-        task: Task,
-        settings: SgdSettings,
-        dro: DroSettings | None = None,
+        parameters: Mapping[str, Tensor],
+        private: Mapping[str, Tensor],
+        batches: Sequence[Batch],
+        rate: float,
+        keys: Sequence[Key],
     ) -> None:
-        self._task = task
-        self._weight_decay = settings.weight_decay
-        self._dro = dro
-        self._forward = stacked(task.module)
+        """Move each model in place. A batch with fewer models than the stack is for the first."""
+        if self._task.classifier.stacks:
+            for rows, shares in batches:
+                live = slice(len(rows))
+                self.step(rows_of(parameters, live), rows, shares, rate, rows_of(private, live))
+            return
+        for place, key in enumerate(keys):
+            own = [rows[place][shares[place] > 0] for rows, shares in batches if place < len(rows)]
+            self._descend_alone(rows_of(parameters, place), rows_of(private, place), own, rate, key)
 
     def step(
-        self, parameters: Mapping[str, Tensor], rows: Tensor, shares: Tensor, rate: float
+        self,
+        parameters: Mapping[str, Tensor],
+        rows: Tensor,
+        shares: Tensor,
+        rate: float,
+        moments: Mapping[str, Tensor] = {},
     ) -> None:
-        """Move each model in place, on its `rows` of the training set weighted by `shares`."""
+        """Move a stack of plain models in place, each on its own row of the batch."""
+        forward = self._forward
         inputs, labels = self._task.inputs_at(rows), self._task.train.labels[rows]
         if self._dro:
             inputs = self._dro.worst_inputs(
-                lambda moved: example_losses(self._forward(parameters, moved), labels), inputs
+                lambda moved: example_losses(forward(parameters, moved), labels), inputs
             )
         live = {name: stack.detach().requires_grad_() for name, stack in parameters.items()}
-        losses = example_losses(self._forward(live, inputs), labels)
+        losses = example_losses(forward(live, inputs), labels)
         gradients = torch.autograd.grad((losses * shares).sum(), list(live.values()))
-        for stack, gradient in zip(parameters.values(), gradients, strict=True):
-            if self._weight_decay:
-                stack.mul_(1 - rate * self._weight_decay)
-            stack.sub_(gradient, alpha=rate)
+        for (name, stack), gradient in zip(parameters.items(), gradients, strict=True):
+            self._settings.update(name, stack, gradient, moments, rate)
+
+    def _descend_alone(
+        self,
+        weights: Mapping[str, Tensor],
+        private: Mapping[str, Tensor],
+        batches: list[Tensor],
+        rate: float,
+        key: Key,
+    ) -> None:
+        classifier = self._task.classifier
+        # A new copy each time, so that nothing a module remembers passes from client to client.
+        replica = Replica(classifier.module, classifier.draws)
+        state = {**weights, **{name: private[name] for name in classifier.statistics}}
+        replica.load(state)
+        trained = {name: replica.module.get_parameter(name) for name in weights}
+        for step, rows in enumerate(_without_lone_rows(batches) if replica.norms else batches):
+            self._differentiate(replica, rows, (*key, step))
+            for name, parameter in trained.items():
+                if parameter.grad is not None:
+                    self._settings.update(name, parameter.detach(), parameter.grad, private, rate)
+                    parameter.grad = None
+        replica.store(state)
+
+    def _differentiate(self, replica: Replica, rows: Tensor, key: Key) -> None:
+        inputs, labels = self._task.inputs_at(rows), self._task.train.labels[rows]
+        if self._dro:
+            # In eval mode, so that the ascent leaves no trace in the running statistics.
+            inputs = self._dro.worst_inputs(
+                lambda moved: example_losses(replica.evaluate(moved, key), labels), inputs
+            )
+        cross_entropy(replica.train(inputs, key), labels).backward()
+
+
+def _without_lone_rows(batches: list[Tensor]) -> list[Tensor]:
+    """An epoch's last row joins the batch before it, since one row has no batch statistics."""
+    joined: list[Tensor] = []
+    for rows in batches:
+        if len(rows) == 1 and joined and len(joined[-1]) > 1:
+            rows = torch.cat([joined.pop(), rows])
+        joined.append(rows)
+    return joined

@@ -1,6 +1,6 @@
 """Accuracy when each test input may be moved, within a budget, to where it does most harm."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -8,12 +8,11 @@ from torch import Tensor, nn
 
 from hedgerow.settings import Settings
 from hedgerow.tasks.models import AgainstZero
-from hedgerow.tasks.stack import stacked
+from hedgerow.tasks.stack import rows_of
 from hedgerow.tasks.task import Task, example_losses
 
 # The mild reading spreads an L1 budget over all features, in proportion to their effect.
 SHIFTS = ("l1", "l1_mild", "l2")
-_BATCH = 500
 _TINY = 1e-30
 
 
@@ -21,14 +20,18 @@ class ShiftSettings(Settings):
     q: PositiveFloat
     steps: PositiveInt = 20
 
-    def accuracies(self, task: Task, models: Tensor) -> dict[str, float]:
+    def accuracies(
+        self, task: Task, models: Tensor, statistics: Mapping[str, Tensor] = {}
+    ) -> dict[str, float]:
         """Return the models' mean accuracy under each shift. Each is shifted against itself."""
-        layers = [layer for layer in task.module.modules() if not list(layer.children())]
-        affine = all(isinstance(layer, nn.Flatten | nn.Linear | AgainstZero) for layer in layers)
-        forward = stacked(task.module)
+        affine = task.classifier.stacks and all(
+            isinstance(layer, nn.Flatten | nn.Linear | AgainstZero)
+            for layer in task.module.children()
+        )
+        forward, size = task.classifier.forward(), task.classifier.scoring_batch
         correct = dict.fromkeys(SHIFTS, 0)
-        for model in models:
-            parameters = task.parameters(model[None])
+        for place in range(len(models)):
+            parameters = rows_of({**task.parameters(models), **statistics}, slice(place, place + 1))
 
             def logits(flat: Tensor, parameters: dict[str, Tensor] = parameters) -> Tensor:
                 return forward(parameters, flat.view(1, -1, *task.test.inputs.shape[1:]))[0]
@@ -38,7 +41,7 @@ class ShiftSettings(Settings):
                 if affine:
                     survivors = survive_exactly(logits, inputs, labels, shift, self.q)
                 else:
-                    batches = zip(inputs.split(_BATCH), labels.split(_BATCH), strict=True)
+                    batches = zip(inputs.split(size), labels.split(size), strict=True)
                     survivors = torch.cat(
                         [
                             survive_ascent(logits, x, y, shift, self.q, self.steps)

@@ -1,4 +1,4 @@
-"""Runs many models of one architecture at once."""
+"""Runs many models of one plain architecture at once."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -7,7 +7,39 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
+from hedgerow.tasks.models import AgainstZero
+
 Forward = Callable[[Mapping[str, Tensor], Tensor], Tensor]
+
+_PLAIN_LAYERS = {
+    *(nn.Linear, nn.Conv2d, nn.Flatten, nn.MaxPool2d, nn.AvgPool2d, AgainstZero),
+    *(nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
+}
+
+
+def rows_of(stacks: Mapping[str, Tensor], rows: int | slice | tuple[int, ...]) -> dict[str, Tensor]:
+    return {name: stack[rows] for name, stack in stacks.items()}
+
+
+@torch.no_grad()
+def can_stack(module: nn.Module, inputs: Tensor) -> bool:
+    """Whether the module is a plain chain, with nothing shared, frozen, hooked or remembered."""
+    if type(module) is not nn.Sequential or len(module) != len(list(module.children())):
+        return False
+    trained = [name for name, parameter in module.named_parameters() if parameter.requires_grad]
+    if trained != list(module.state_dict()) or any(map(_is_hooked, module.modules())):
+        return False
+    for layer in module:
+        if type(layer) not in _PLAIN_LAYERS or getattr(layer, "inplace", False):
+            return False
+        if isinstance(layer, nn.Linear) and inputs.dim() != 2:
+            return False
+        inputs = layer(inputs)
+    return True
+
+
+def _is_hooked(layer: nn.Module) -> bool:
+    return any(hooks for name, hooks in vars(layer).items() if name.endswith("_hooks"))
 
 
 def stacked(module: nn.Module, depth: int = 1, prefix: str = "") -> Forward:

@@ -2,10 +2,11 @@
 
 Clients are stepped together in cohorts, as one stack of models. A GPU takes large
 cohorts one after another. A CPU takes cohorts that fit its cache, one on each core.
+A module that cannot be stacked has cohorts of one.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -13,7 +14,9 @@ from torch import Tensor, nn
 
 from hedgerow.cores import on_each_core
 from hedgerow.tasks.partitions import Indices
-from hedgerow.tasks.sgd import Sgd
+from hedgerow.tasks.replica import Key
+from hedgerow.tasks.sgd import Batch, Sgd
+from hedgerow.tasks.stack import rows_of
 from hedgerow.tasks.task import Task
 
 # How many numbers, weights and inputs together, a cohort may hold at one step.
@@ -28,6 +31,10 @@ class Job:
     start: Tensor
     batches: Indices
     """Steps x batch size: rows of the training set, padded at the end of each epoch."""
+    key: Key = ()
+    """Seeds the module's own randomness, such as dropout."""
+    statistics: dict[str, Tensor] = field(default_factory=dict)
+    """Running statistics to start from, if not the first model's. Training replaces them."""
 
 
 def draw_batches(shard: Indices, epochs: int, size: int, generator: np.random.Generator) -> Indices:
@@ -48,11 +55,40 @@ def train(task: Task, jobs: list[Job], optimizer: Callable[[], Sgd], rate: float
     def run(cohort: list[int]) -> None:
         trained[cohort] = _train_cohort(task, [jobs[job] for job in cohort], optimizer(), rate)
 
-    list(on_each_core(run, cohorts, task.device))
+    list(on_each_core(run, cohorts, task.device) if task.classifier.threads else map(run, cohorts))
     return trained
 
 
+def train_nodes(
+    task: Task,
+    sgd: Sgd,
+    before: tuple[Tensor, dict[str, Tensor]],
+    batches: Sequence[Batch],
+    rate: float,
+    keys: Sequence[Key],
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """Return models and what is private to each, trained on. One that diverges stays as it was."""
+    models, private = before[0].clone(), {name: s.clone() for name, s in before[1].items()}
+    width = cohort_width(task, batch_size=batches[0][0].shape[1])
+    for first in range(0, len(models), width):
+        cohort = slice(first, first + width)
+        own = [(rows[cohort], shares[cohort]) for rows, shares in batches]
+        sgd.descend(
+            task.parameters(models[cohort]), rows_of(private, cohort), own, rate, keys[cohort]
+        )
+    masks = {slot.name for slot in task.layout.slots if slot.is_mask}
+    pairs = [(models, before[0]), *((private[n], before[1][n]) for n in private.keys() - masks)]
+    if not all(stack.sum().isfinite() for stack, _ in pairs):
+        sound = [stack.reshape(len(stack), -1).isfinite().all(dim=1) for stack, _ in pairs]
+        diverged = ~torch.stack(sound).all(dim=0)
+        for stack, earlier in pairs:
+            stack[diverged] = earlier[diverged]
+    return models, private
+
+
 def cohort_width(task: Task, batch_size: int) -> int:
+    if not task.classifier.stacks:
+        return 1
     convolves = any(isinstance(layer, nn.Conv2d) for layer in task.module.modules())
     if convolves and task.device.type == "cpu":
         return 1  # stacked convolutions run at half the speed of single ones there
@@ -73,10 +109,15 @@ def _train_cohort(task: Task, jobs: list[Job], sgd: Sgd, rate: float) -> Tensor:
     models = torch.stack([job.start for job in jobs]).to(task.device)
     stored = task.parameters(models)
     parameters = {name: view.clone() for name, view in stored.items()}
-    for step in range(steps[0]):
-        active = int((steps > step).sum())
-        live = {name: stack[:active] for name, stack in parameters.items()}
-        sgd.step(live, rows[step, :active], shares[step, :active], rate)
+    private = sgd.private(models)
+    for place, job in enumerate(jobs):
+        for name, values in job.statistics.items():
+            private[name][place] = values
+    active = (steps > np.arange(steps[0])[:, None]).sum(axis=1).tolist()
+    batches = [(rows[step, :count], shares[step, :count]) for step, count in enumerate(active)]
+    sgd.descend(parameters, private, batches, rate, [job.key for job in jobs])
+    for place, job in enumerate(jobs):
+        job.statistics.update({name: private[name][place] for name in task.classifier.statistics})
     for name, view in stored.items():
         view.copy_(parameters[name])
     return models
