@@ -16,7 +16,9 @@ from hedgerow.experiments.keys import resolve
 from hedgerow.tasks.task import Task
 from hedgerow.topologies.edges import Edges
 
-FREE_ON_RESUME = {"device", "timeout", "data.path", "topology.path", "peers.timeout", "peers.leg"}
+FREE_ON_RESUME = {"device", "timeout", "peers.timeout", "peers.leg"} | {
+    f"{table}.path" for table in ("data", "model", "topology")
+}
 """Files may move, since what they hold is compared instead."""
 
 

@@ -47,7 +47,7 @@ def complete(driver: Driver, config: Config, folder: RunFolder) -> None:
     edges = driver.edges if isinstance(driver, HasGraph) else None
     restored, lines = folder.restore(Origin.of(config, config.task(), edges))
     checkpoint = restored or driver.begin()
-    tally = Tally(config.attackers())
+    tally = Tally(config.attackers() if config.knows_attackers else None, config.site_names)
     for line in lines:
         tally.add(line)
 
