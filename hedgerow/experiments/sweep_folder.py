@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from hedgerow.errors import HedgerowError
+from hedgerow.experiments.saved_run import SavedRun
+from hedgerow.storage.files import make_folder, replace_file
 
 FORMAT = 1
 MANIFEST = "sweep.json"
@@ -58,7 +60,7 @@ class CellFolder:
 
     @cached_property
     def summary(self) -> dict[str, Any] | None:
-        return _read(self.path / "summary.json", _SUMMARY)
+        return SavedRun(self.path).summary()
 
     @cached_property
     def attempt(self) -> Attempt | None:
@@ -87,7 +89,7 @@ def is_sweep(path: Path) -> bool:
 
 
 def read_sweep(path: Path) -> Sweep:
-    manifest = _read(path / MANIFEST, _SUMMARY)
+    manifest = _read(path / MANIFEST, _OBJECT)
     if manifest is None:
         raise HedgerowError(f"{path} is not a sweep: it has no {MANIFEST}")
     if manifest.get("format") != FORMAT:
@@ -105,7 +107,7 @@ def write_sweep(path: Path, sweep: Sweep) -> None:
     _write(path / MANIFEST, {"format": FORMAT, **sweep.model_dump()})
 
 
-_SUMMARY, _ATTEMPT = TypeAdapter(dict[str, Any]), TypeAdapter(Attempt)
+_OBJECT, _ATTEMPT = TypeAdapter(dict[str, Any]), TypeAdapter(Attempt)
 
 
 def _read(file: Path, adapter: TypeAdapter[Any]) -> Any:
@@ -124,7 +126,5 @@ def _damaged(file: Path, error: ValidationError) -> HedgerowError:
 
 
 def _write(file: Path, content: Mapping[str, Any]) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{file.name}.partial")
-    partial.write_text(json.dumps(content, indent=1) + "\n")
-    partial.replace(file)
+    make_folder(file.parent)
+    replace_file(file, f"{json.dumps(content, indent=1)}\n".encode())
