@@ -16,21 +16,24 @@ def find_device(name: str) -> torch.device:
     if name == "auto":
         if torch.cuda.is_available():
             return torch.device("cuda")
-        if _DRIVER.exists() and not gpus_are_hidden():
+        if _DRIVER.exists() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
             _note_unusable_gpu()
         return torch.device("cpu")
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+    if not is_usable(name):
         raise HedgerowError(
-            f"device = {name!r}, but torch {torch.__version__} sees {torch.cuda.device_count()} "
-            f"GPUs, with CUDA_VISIBLE_DEVICES = {os.environ.get('CUDA_VISIBLE_DEVICES')!r}"
+            f"device = {name!r}, but torch {torch.__version__} cannot use it: it sees "
+            f"{torch.cuda.device_count()} GPUs, and CUDA_VISIBLE_DEVICES is "
+            f"{os.environ.get('CUDA_VISIBLE_DEVICES')!r}"
         )
-    return device
+    return torch.device(name)
 
 
-def gpus_are_hidden() -> bool:
-    """Ray hides them in this way from a ClientApp that was given no share of one."""
-    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+def is_usable(name: str) -> bool:
+    device = torch.device(name)
+    # Devices are counted without starting CUDA, so an old driver shows only in `is_available`.
+    return device.type == "cpu" or (
+        torch.cuda.is_available() and (device.index or 0) < torch.cuda.device_count()
+    )
 
 
 @cache
