@@ -58,7 +58,8 @@ def _redrawn(run: History) -> Edges:
 
 def _links(run: History, edges: Edges) -> Chart:
     nodes = len(edges.own)
-    roles = [run.role(node) for node in range(nodes)]
+    roles = np.array([run.role(node) for node in range(nodes)])
+    kinds = [role for role in ROLE_COLOURS if role in roles]
     # A link has a weight each way, and is drawn with their mean.
     ends = np.sort([edges.senders, edges.receivers], axis=0)
     codes, link = np.unique(ends[0] * nodes + ends[1], return_inverse=True)
@@ -68,11 +69,13 @@ def _links(run: History, edges: Edges) -> Chart:
     if len(shown) > _MAX_LINKS:
         shown = np.random.default_rng(0).choice(shown, _MAX_LINKS, replace=False)
         caption += f" A random {_MAX_LINKS:,} links are drawn."
+    if "names" in run.summary and nodes <= _MAX_NAMED:
+        caption += f" Sites: {', '.join(f'{node} {run.name(node)}' for node in range(nodes))}."
     pairs, weights = pairs[shown], weights[shown]
 
     def draw(axes: Axes) -> None:
         places = _places(nodes, pairs)
-        hostile = (np.array(roles) == ATTACKER)[pairs].any(axis=1)
+        hostile = (roles == ATTACKER)[pairs].any(axis=1)
         crowding = float(np.clip(np.sqrt(60 / len(pairs)), 0.12, 1))
         links = LineCollection(
             list(places[pairs]),
@@ -82,36 +85,31 @@ def _links(run: History, edges: Edges) -> Chart:
             rasterized=len(pairs) > _MAX_VECTOR_LINKS,
         )
         axes.add_collection(links)
-        axes.scatter(
-            *places.T,
-            s=210 if nodes <= _MAX_NAMED else max(3, 3500 / nodes),
-            c=[ROLE_COLOURS[role] for role in roles],
-            linewidths=0,
-            zorder=3,
-            rasterized=nodes > _MAX_ARRANGED,
-        )
-        for node in range(nodes if nodes <= _MAX_NAMED else 0):
-            axes.text(
-                *places[node], str(node), c="white", size=8, ha="center", va="center_baseline"
-            )
+        area = 210 if nodes <= _MAX_NAMED else max(3, 3500 / nodes)
+        for role in kinds:
+            marks = {"c": ROLE_COLOURS[role], "lw": 0, "rasterized": nodes > _MAX_ARRANGED}
+            axes.scatter(*places[roles == role].T, s=area, zorder=3, **marks)
+        for node, (x, y) in enumerate(places if nodes <= _MAX_NAMED else ()):
+            axes.text(x, y, str(node), c="white", size=8, ha="center", va="center_baseline")
         axes.set_aspect("equal", "datalim")
         axes.set_axis_off()
-        drawing.legend(axes, {r: drawing.dot(ROLE_COLOURS[r]) for r in sorted(set(roles))[::-1]})
+        drawing.legend(axes, {role: drawing.dot(ROLE_COLOURS[role]) for role in kinds})
 
-    rows = zip(range(nodes), roles, (edges.places - 1).tolist(), strict=True)
-    return Chart(
-        Table("Nodes and links", ("node", "role", "degree"), rows), draw, caption, (4.8, 4)
-    )
+    names = map(run.name, range(nodes))
+    rows = zip(range(nodes), names, roles.tolist(), (edges.places - 1).tolist(), strict=True)
+    table = Table("Nodes and links", ("node", "name", "role", "degree"), rows)
+    return Chart(table, draw, caption, (4.8, 4))
 
 
 def _places(nodes: int, pairs: np.ndarray) -> np.ndarray:
-    """Arrange a sparse graph by its distances, and any other on a circle."""
+    """Arrange a small, sparse and connected graph by its distances, and any other on a circle."""
     if nodes <= _MAX_ARRANGED and len(pairs) < nodes * (nodes - 1) / 4:
         import networkx as nx
 
         linked = nx.empty_graph(nodes)
         linked.add_edges_from(pairs.tolist())
-        return np.array(list(nx.kamada_kawai_layout(linked).values()))
+        if nx.is_connected(linked):
+            return np.array(list(nx.kamada_kawai_layout(linked).values()))
     angles = np.linspace(0, 2 * np.pi, nodes, endpoint=False)
     return np.column_stack([np.sin(angles), np.cos(angles)])
 

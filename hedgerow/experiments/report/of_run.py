@@ -72,10 +72,11 @@ def _training(run: History) -> Section:
     charts = _by_round(ACCURACY, {metric.label: run.curve(metric.key) for metric in rates})
     for metric in (metrics.LOSS, metrics.DISAGREEMENT):
         charts += _by_round(metric, {metric.label: run.curve(metric.key)})
-    unscored = run.lines and ACCURACY.key not in run.scores
-    return Section(
-        "Training", charts=charts, finding="No accuracy was measured." if unscored else ""
-    )
+    unscored = run.lines and not run.curve(ACCURACY.key)
+    by_sites = any(line.get("evaluation") == "sites" for line in run.lines)
+    about = "These scores are what the sites reported on their own data." if by_sites else ""
+    finding = "No accuracy was measured." if unscored else ""
+    return Section("Training", about, charts, finding=finding)
 
 
 def _cost(run: History) -> Section:

@@ -73,7 +73,7 @@ class Page:
         texts = {c for c in columns if any(isinstance(record[c], str) for record in records)}
         return {
             "title": table.title,
-            "heads": [METRICS[c].label if c in METRICS else c for c in columns],
+            "heads": [_head(column) for column in columns],
             "kinds": ["text" if column in texts else "number" for column in columns],
             "rows": [[_cell(record, column) for column in columns] for record in records],
             "unshown": len(rows) - len(records),
@@ -94,6 +94,12 @@ class Page:
             stream.flush()
             self.files[f"{FILES}/{name}.csv"] = content.getvalue()
         return name
+
+
+def _head(column: str) -> str:
+    if column in METRICS:
+        return METRICS[column].label
+    return column if "." in column else column[:1].upper() + column[1:]
 
 
 def _stored(value: object) -> object:

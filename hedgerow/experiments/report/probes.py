@@ -42,8 +42,9 @@ def probes_of(run: History) -> list[Probe]:
 
 
 def fullest_round(probes: Sequence[Probe]) -> list[Probe]:
-    """The probes of the first round that has most."""
-    best = [number for number, _ in Counter(probe.round for probe in probes).most_common(1)]
+    """The probes of the round that has most, or of the last such round."""
+    counts = Counter(probe.round for probe in reversed(probes))
+    best = [number for number, _ in counts.most_common(1)]
     return [probe for probe in probes if probe.round in best]
 
 
@@ -69,7 +70,7 @@ def responses(run: History) -> Section:
 
 
 def clusters(title: str, probes: Sequence[Probe]) -> Chart:
-    groups = defaultdict(list)
+    sizes, groups = Counter(probe.note["cluster"] for probe in probes), defaultdict(list)
     for probe in probes:
         groups[probe.note["cluster"], probe.role, probe.note["passed"]].append(probe.note["point"])
 
@@ -82,7 +83,7 @@ def clusters(title: str, probes: Sequence[Probe]) -> Chart:
             axes.plot(*np.transpose(points), marker, mec=colour, mfc=face, ms=7, alpha=0.8)
             if cluster < len(MARKERS):
                 name = "no cluster" if cluster == _NOISE else f"cluster {cluster}"
-                shapes[name] = drawing.dot(drawing.MUTED, marker, filled=False)
+                shapes[f"{name} ({sizes[cluster]})"] = drawing.dot(drawing.MUTED, marker, filled=False)
         axes.set(xlabel="First principal component", ylabel="Second principal component")
         axes.grid(True)
         drawing.legend(axes, _roles(probes) | shapes)
@@ -159,7 +160,7 @@ def _profiles(probes: Sequence[Probe]) -> Chart:
     caption = "One line for each client."
     if banded:
         caption += (
-            " For each wavelet band of its response: the cosine with the direction that undoes "
+            " For each band of its response: the cosine with the direction that undoes "
             "the probe, the share of the energy, and the entropy."
         )
     rows = ((p.client, p.role, *row) for p, row in zip(probes, values.tolist(), strict=True))

@@ -21,6 +21,7 @@ _MAX_ROWS, _MAX_COLUMNS = 1000, 400
 _MAX_NAMED = 40
 _REASON_COLOURS = ("#882255", "#e69f00", "#009e73", "#332288", "#cc79a7", "#56b4e9", "#999933")
 _ADMITTED, _OTHER = "#dde3df", "#444444"
+_PALEST = 0.2
 _GROUPS = {ATTACKER: "attackers", HONEST: "honest", UNKNOWN: "all clients"}
 
 
@@ -63,7 +64,7 @@ def _map(run: History) -> Chart:
             handles["refused for another reason"] = Patch(color=_OTHER)
         drawing.legend(axes, handles)
 
-    caption = "White means that the client was not asked."
+    caption = "White means that the client was not asked." if (pixels == 1).all(2).any() else ""
     if len(ends) < run.rounds or "offered" in run.lines[0]:
         caption = (
             "A cell covers several updates. Its colour is their most frequent reason, and it is "
@@ -92,7 +93,8 @@ def _pixels(
                 refused[(*place, kinds.get(reason, -1))] += count
     colours = np.array([to_rgb(c) for c in (*_REASON_COLOURS[: len(kinds)], _OTHER)])
     share = (refused.sum(axis=2) / np.maximum(asked, 1)).clip(0, 1)[..., None]
-    pixels = share * colours[refused.argmax(axis=2)] + (1 - share) * to_rgb(_ADMITTED)
+    depth = (share > 0) * (_PALEST + (1 - _PALEST) * share)
+    pixels = depth * colours[refused.argmax(axis=2)] + (1 - depth) * to_rgb(_ADMITTED)
     return np.where(asked[..., None] > 0, pixels, 1.0)
 
 

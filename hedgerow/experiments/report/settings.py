@@ -16,7 +16,10 @@ _CAPS = {"data.max-train": "training", "data.max-test": "test"}
 
 
 def outline(keys: Mapping[str, Any]) -> list[str]:
-    return [phrase.format(keys[key]) for key, phrase in _PHRASES.items() if key in keys]
+    phrases = _PHRASES
+    if "sites" in keys:  # they bring their own data
+        phrases = _PHRASES | {"data.name": "deployed", "clients": "{} sites"}
+    return [phrase.format(keys[key]) for key, phrase in phrases.items() if key in keys]
 
 
 def reductions(*configs: Mapping[str, Any]) -> list[str]:
