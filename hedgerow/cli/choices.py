@@ -23,7 +23,10 @@ def list_choices() -> None:
         "Attacks (attack.name)": {name: inspect.getdoc(kind) for name, kind in ATTACKS.items()},
         "Topologies (topology.name)": dict.fromkeys(TOPOLOGIES),
         "Data sets (data.name)": dict.fromkeys(DATASETS),
-        "Models (model.name)": dict.fromkeys(MODELS),
+        "Models (model.name)": {
+            **dict.fromkeys(MODELS),
+            "package.module:function": "Any torch module",
+        },
     }
     for title, entries in sections.items():
         typer.secho(title, bold=True)

@@ -41,6 +41,7 @@ class Simulated:
             probe_timeout=config.timeout,
             device=self._task.device,
             steps=config.steps,
+            unscored=self._task.classifier.statistics,
             train_trusted=self._train_on_root,
         )
         if config.defense.is_told_attackers:
