@@ -20,6 +20,7 @@ from hedgerow.defenses import Defense
 from hedgerow.defenses.chain import Chain
 from hedgerow.defenses.steps import Step
 from hedgerow.errors import HedgerowError
+from hedgerow.gossip.adversary import check_attack
 from hedgerow.gossip.network import Network
 from hedgerow.gossip.nodes import GossipProtocol
 from hedgerow.seeds import numpy_generator
@@ -204,6 +205,7 @@ class GossipConfig(Config):
 
     def check(self) -> None:
         self.protocol().check()
+        check_attack(self.attack, self.task())
 
     def caveat(self) -> str | None:
         for node, degree, attackers in _network(self).neighbourhoods():

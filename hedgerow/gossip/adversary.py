@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from hedgerow.attacks import Attack, EdgeView
+from hedgerow.attacks.own_classes import OwnClasses
 from hedgerow.defenses import Inbox, Outcome
 from hedgerow.errors import HedgerowError
 from hedgerow.gossip.mail import NOTHING, Mail
@@ -16,6 +17,21 @@ from hedgerow.gossip.network import Group, Network
 from hedgerow.gossip.nodes import Nodes
 from hedgerow.seeds import torch_generator
 from hedgerow.tasks.task import Task
+
+
+def check_attack(attack: Attack, task: Task) -> None:
+    """Raise if the attack cannot be made on this model."""
+    if isinstance(attack, OwnClasses):
+        _output_layer(attack, task, task.vector(task.initial)[None])
+
+
+def _output_layer(attack: Attack, task: Task, models: Tensor) -> list[Tensor]:
+    """Views of the weight and bias that give the logits."""
+    last = list(task.layout.spans)[-2:]
+    logits = [(task.classes,), *[(1,)] * (task.classes == 2)]
+    if [slot.shape[:1] for slot in last] != [last[-1].shape] * 2 or last[-1].shape not in logits:
+        raise HedgerowError(f"{attack.name} needs a model that ends in a linear layer with a bias")
+    return [task.parameters(models)[slot.name] for slot in last]
 
 
 class Adversary:
@@ -85,9 +101,8 @@ class Adversary:
 
     def _relabel(self, models: Tensor) -> Tensor:
         models = models.clone()
-        *_, weight, bias = self._task.parameters(models).values()
-        for logits in (weight, bias):
-            logits.copy_(logits.roll(1, dims=1) if bias.shape[1] > 1 else -logits)
+        for logits in _output_layer(self._attack, self._task, models):
+            logits.copy_(logits.roll(1, dims=1) if logits.shape[1] > 1 else -logits)
         return models
 
     def _noise(self, group: Group, draw: Callable[[], Tensor]) -> Tensor:
@@ -97,7 +112,7 @@ class Adversary:
         """For each receiver, the change of weights that adds one to the logits of its classes."""
         held = self._held[np.searchsorted(self._network.honest, group.nodes)].float()
         change = held.new_zeros(len(held), self._task.layout.size)
-        *_, last_bias = self._task.parameters(change).values()
+        _, last_bias = _output_layer(self._attack, self._task, change)
         # A logistic model has one logit: the second class's, less the first's.
         last_bias.copy_(held if last_bias.shape == held.shape else held.diff(dim=1))
         return change

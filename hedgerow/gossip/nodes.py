@@ -19,9 +19,8 @@ from hedgerow.gossip.sampler import Sampler
 from hedgerow.seeds import simulation_secret
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.sgd import Sgd, StepSettings
-from hedgerow.tasks.stack import stacked
 from hedgerow.tasks.task import Task, example_losses
-from hedgerow.tasks.training import cohort_width
+from hedgerow.tasks.training import train_nodes
 from hedgerow.topologies.edges import Indices
 
 DIVERGED = "round skipped: the node's result is not finite"
@@ -70,6 +69,8 @@ class Progress:
     """The round of that step."""
     memory: dict[int, dict[str, Tensor]] = field(default_factory=dict)
     """The defence's state for each group."""
+    private: dict[str, Tensor] = field(default_factory=dict)
+    """Running statistics and the optimizer's moments, which never leave their node."""
 
 
 class Nodes:
@@ -81,14 +82,14 @@ class Nodes:
         self._members = [np.searchsorted(nodes, group.nodes) for group in self.groups]
         self._sampler = Sampler(task, protocol.seed)
         self._sgd = Sgd(task, protocol.train, protocol.dro)
-        self._forward = stacked(task.module, depth=2)
+        self._forward = task.classifier.forward(depth=2)
         self._secret = simulation_secret(protocol.seed)
         row_of = np.full(len(network.edges.places), NOTHING)
         row_of[nodes] = np.arange(len(nodes))
         self._rows = torch.from_numpy(row_of[network.edges.senders]).to(task.device)
 
         start = task.vector(task.initial).repeat(len(nodes), 1)
-        self.progress = Progress(start, start)
+        self.progress = Progress(start, start, private=self._sgd.private(start))
         self.refusals: dict[str, Tensor] = defaultdict(lambda: torch.zeros_like(self._rows))
         """For each reason, how often each edge was left out."""
 
@@ -97,19 +98,22 @@ class Nodes:
 
     def step(self, number: int) -> None:
         """Train locally (Eq. 7)."""
-        protocol, before = self._protocol, self.progress.models
-        models, rate = before.clone(), protocol.train.rate(number, protocol.rounds)
-        width = cohort_width(protocol.task, protocol.train.batch_size)
-        for step in range(protocol.train.steps):
-            key = (number, step, "batch")
-            rows, shares = self._sampler.draw(self._shards, protocol.train.batch_size, key)
-            for cohort in zip(
-                models.split(width), rows.split(width), shares.split(width), strict=True
-            ):
-                self._sgd.step(protocol.task.parameters(cohort[0]), *cohort[1:], rate)
-        if not models.sum().isfinite():
-            models = models.where(models.isfinite().all(dim=1, keepdim=True), before)
-        self.progress = replace(self.progress, models=models, previous=before, stepped=number)
+        protocol, train, last = self._protocol, self._protocol.train, self.progress
+        batches = [
+            self._sampler.draw(self._shards, train.batch_size, (number, step, "batch"))
+            for step in range(train.steps)
+        ]
+        models, private = train_nodes(
+            protocol.task,
+            self._sgd,
+            (last.models, last.private),
+            batches,
+            train.rate(number, protocol.rounds),
+            [(protocol.seed, number, node, "module") for node in self.nodes.tolist()],
+        )
+        self.progress = replace(
+            last, models=models, previous=last.models, stepped=number, private=private
+        )
 
     def mix(self, number: int, incoming: Mail) -> None:
         """Let each node aggregate its own model with those that reached it (Eq. 6)."""
@@ -204,7 +208,10 @@ class Nodes:
     ) -> Tensor:
         task = self._protocol.task
         rows, shares = self._sampler.draw(shards, samples, (number, sample), fraction)
-        logits = self._forward(task.parameters(models), task.inputs_at(rows)[:, None])
+        # A neighbour's weights are tried with the node's own running statistics.
+        members, private = np.searchsorted(self._shards, shards), self.progress.private
+        own = {name: private[name][members][:, None] for name in task.classifier.statistics}
+        logits = self._forward(task.parameters(models) | own, task.inputs_at(rows)[:, None])
         labels = task.train.labels[rows][:, None]
         if measure == "loss":
             losses = example_losses(logits, labels.expand(logits.shape[:-1]))
