@@ -45,7 +45,8 @@ class HasClosing(Protocol):
 
 def complete(driver: Driver, config: Config, folder: RunFolder) -> None:
     edges = driver.edges if isinstance(driver, HasGraph) else None
-    restored, lines = folder.restore(Origin.of(config, config.task(), edges))
+    task = config.task()
+    restored, lines = folder.restore(Origin.of(config, task, edges))
     checkpoint = restored or driver.begin()
     tally = Tally(config.attackers() if config.knows_attackers else None, config.site_names)
     for line in lines:
@@ -78,7 +79,8 @@ def complete(driver: Driver, config: Config, folder: RunFolder) -> None:
                     tally.add(line)
                 show(line)
         if config.shift and isinstance(driver, HoldsModels):
-            tally.scores |= config.shift.accuracies(config.task(), driver.models(checkpoint))
+            statistics = task.statistics_in(checkpoint.model)
+            tally.scores |= config.shift.accuracies(task, driver.models(checkpoint), statistics)
         if isinstance(driver, HasClosing):
             details |= driver.closing(checkpoint)
         display.summary(tally, folder.path)
