@@ -16,6 +16,7 @@ from hedgerow.tasks.task import Task
 from hedgerow.topologies.edges import Indices
 
 MODELS, _PREVIOUS, _STEPPED = "models", "previous", "stepped"
+PRIVATE = "private/"
 
 
 def edge_names(network: Network, edges: Indices) -> list[str]:
@@ -66,6 +67,7 @@ def write_progress(nodes: Nodes) -> ArrayRecord:
         for name, tensor in memory.items():
             parts[f"{nodes.groups[index].width}/{name}"].append(tensor)
     tensors = {name: torch.cat(pieces) for name, pieces in parts.items()}
+    tensors |= {PRIVATE + name: stack for name, stack in progress.private.items()}
     tensors |= {
         MODELS: progress.models,
         _PREVIOUS: progress.previous,
@@ -80,6 +82,9 @@ def read_progress(record: ArrayRecord, nodes: Nodes) -> Progress:
     progress = Progress(tensors.pop(MODELS), tensors.pop(_PREVIOUS), int(tensors.pop(_STEPPED)))
     for key, tensor in tensors.items():
         width, _, name = key.partition("/")
+        if key.startswith(PRIVATE):
+            progress.private[name] = tensor
+            continue
         sizes = {
             i: len(group.nodes) for i, group in enumerate(nodes.groups) if group.width == int(width)
         }

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hedgerow.client_app import blocks
@@ -67,7 +68,7 @@ class GossipDriver:
             for number in range(first, end + 1):
                 mail = self._run(number, min(number + 1, end), mail | self._forge(number, mail))
         checkpoint = self._checkpoint(end, self._progress)
-        return checkpoint, self._scores(self.models(checkpoint)) | self._verdicts(end - last.round)
+        return checkpoint, self._scores(checkpoint) | self._verdicts(end - last.round)
 
     def models(self, checkpoint: Checkpoint) -> Tensor:
         stacks = [checkpoint.model[slot.name] for slot in self._task.layout.spans]
@@ -127,6 +128,11 @@ class GossipDriver:
             models = checked_array(
                 progress[wire.MODELS], Slot("", (len(nodes), layout.size), layout.dtype)
             )
+            statistics = {
+                wire.PRIVATE + slot.name: _statistic(progress, slot, len(nodes))
+                for slot in layout.slots
+                if not slot.is_weight
+            }
             refusals = {
                 reason if reason.isprintable() else quote(reason): checked_array(array, counts)
                 for reason, array in _record(reply, blocks.REFUSALS).items()
@@ -136,7 +142,7 @@ class GossipDriver:
         # A host speaks only for its own nodes. Their receivers screen what it says.
         mail = _record(reply, blocks.MAIL)
         own = {name: mail[name] for name in map(str, nodes) if name in mail}
-        return _Answer({**from_record(progress), wire.MODELS: models}, refusals, own)
+        return _Answer({**from_record(progress), **statistics, wire.MODELS: models}, refusals, own)
 
     def _checkpoint(self, number: int, progress: list[Arrays]) -> Checkpoint:
         start = self._task.layout.flatten(self._task.initial)
@@ -146,6 +152,13 @@ class GossipDriver:
         ]
         named = self._task.parameters(torch.from_numpy(np.concatenate(stacks)))
         model = {name: stack.contiguous().numpy() for name, stack in named.items()}
+        for name in self._task.classifier.statistics:
+            model[name] = np.concatenate(
+                [
+                    block[wire.PRIVATE + name] if block else [self._task.initial[name]] * len(nodes)
+                    for block, nodes in zip(progress, self._blocks, strict=True)
+                ]
+            )
         state = {
             i: {k: torch.tensor(v) for k, v in block.items()} for i, block in enumerate(progress)
         }
@@ -153,8 +166,9 @@ class GossipDriver:
             number, {**model, "nodes": self._network.honest}, b"", {**state, "graph": self._graph}
         )
 
-    def _scores(self, models: Tensor) -> dict[str, Any]:
-        accuracies, _ = self._task.evaluate(models)
+    def _scores(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        models = self.models(checkpoint)
+        accuracies, _ = self._task.evaluate(models, self._task.statistics_in(checkpoint.model))
         return {
             "accuracy": float(accuracies.mean()),
             "worst_accuracy": float(accuracies.min()),
@@ -180,6 +194,13 @@ class GossipDriver:
             "refused": dict(sorted(refused.items())),
             "failed_hosts": self._failures,
         }
+
+
+def _statistic(progress: ArrayRecord, slot: Slot, nodes: int) -> NDArray[Any]:
+    if wire.PRIVATE + slot.name not in progress:
+        raise ValueError("is missing")
+    stack = Slot(slot.name, (nodes, *slot.shape), slot.dtype)
+    return checked_array(progress[wire.PRIVATE + slot.name], stack, finite=not slot.is_mask)
 
 
 def _record(reply: Message | None, key: str) -> ArrayRecord:
