@@ -23,6 +23,7 @@ from hedgerow.errors import HedgerowError
 from hedgerow.gossip.adversary import check_attack
 from hedgerow.gossip.network import Network
 from hedgerow.gossip.nodes import GossipProtocol
+from hedgerow.gossip.peers.settings import PeerSettings
 from hedgerow.seeds import numpy_generator
 from hedgerow.settings import Settings
 from hedgerow.tasks.data import DataSettings
@@ -178,6 +179,7 @@ class GossipConfig(Config):
     report_every: PositiveInt | None = None
     train: StepSettings = StepSettings()
     topology: TopologySettings = TopologySettings()
+    peers: PeerSettings | None = None
 
     @model_validator(mode="after")
     def _enough_nodes(self) -> Self:
@@ -192,6 +194,20 @@ class GossipConfig(Config):
     def _attack_sees_its_victims(self) -> Self:
         if self.attack.rehearses and self.hosts > 1:
             raise HedgerowError(f"{self.attack.name} copies each node's state: set hosts = 1")
+        return self
+
+    @model_validator(mode="after")
+    def _sites_can_know_enough(self) -> Self:
+        needs = {
+            f"{self.defense.name} must be told who attacks": self.defense.is_told_attackers,
+            f"{self.attack.name} copies each node's state": self.attack.rehearses,
+            'topology.weights = "data-size" takes every size on trust': (
+                self.topology.weights == "data-size"
+            ),
+        }
+        for need, holds in needs.items():
+            if holds and self.sites:
+                raise HedgerowError(f"{need}, so it runs only in a simulation")
         return self
 
     @property
@@ -217,9 +233,14 @@ class GossipConfig(Config):
                 )
         return None
 
-    def protocol(self) -> GossipProtocol:
+    def network(self) -> Network:
+        return _network(self)
+
+    def protocol(self, network: Network | None = None) -> GossipProtocol:
+        """A real site gives the network, since the graph's file is not on its machine."""
+        network = network or _network(self)
         return GossipProtocol(
-            _network(self), self.task(), self.train, self.dro, self.defense, self.rounds, self.seed
+            network, self.task(), self.train, self.dro, self.defense, self.rounds, self.seed
         )
 
     def blocks(self) -> list[Indices]:
@@ -233,7 +254,7 @@ MODES: Mapping[str, type[Config]] = {"central": CentralConfig, "gossip": GossipC
 @lru_cache(maxsize=1)
 def _network(config: GossipConfig) -> Network:
     honest = np.setdiff1d(np.arange(config.clients), list(config.attackers()))
-    held = [len(shard) for shard in config.task().shards]
+    held = [1] if config.sites else [len(shard) for shard in config.task().shards]
     # An attacker that admitted to having no data would get no weight, so it claims the average.
     sizes = np.full(config.clients, np.mean(held))
     sizes[honest] = held

@@ -1,5 +1,6 @@
 """How a host's nodes reach their neighbours, and the loop that they run over any link."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
 from hedgerow.gossip.adversary import Adversary
@@ -35,7 +36,7 @@ class RelayLink:
         return self._relayed.get(number)
 
 
-def play(nodes: Nodes, link: Link, rounds: range) -> None:
+def play(nodes: Nodes, link: Link, rounds: Iterable[int]) -> None:
     """Run DSGD rounds (Algorithm 2) for as long as the link delivers."""
     for number in rounds:
         if nodes.progress.stepped < number:

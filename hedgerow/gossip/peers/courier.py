@@ -21,7 +21,7 @@ def dial(neighbour: Neighbour, credentials: Credentials, timeout: float) -> grpc
     )
     options = [
         NO_COMPRESSION,
-        ("grpc.ssl_target_name_override", neighbour.certified_name),
+        ("grpc.ssl_target_name_override", neighbour.peer_name),
         ("grpc.max_receive_message_length", 0),
         ("grpc.initial_reconnect_backoff_ms", int(1000 * _RETRY_SECONDS)),
         ("grpc.max_reconnect_backoff_ms", 1000 * _RECONNECT_SECONDS),

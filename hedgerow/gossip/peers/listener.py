@@ -66,7 +66,7 @@ class Listener:
         mailbox: Mailbox,
     ) -> None:
         self._terms, self._mailbox, self._lock = terms, mailbox, threading.Lock()
-        self._callers = {n.certified_name.encode(): _Caller(node) for node, n in neighbours.items()}
+        self._callers = {n.peer_name.encode(): _Caller(node) for node, n in neighbours.items()}
         self._refusals: Counter[str] = Counter()
         self._logged: set[tuple[Refusal, int | None]] = set()
         # Served as a stream, so that the caller is judged before its message is read.

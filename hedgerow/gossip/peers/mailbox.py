@@ -20,7 +20,7 @@ class _Slot:
     """The seconds by which it may still trail the others."""
     present: bool
     """False from when it was given up on until it sends again."""
-    heard_at: float = field(default_factory=time.monotonic)
+    heard_at: float
     models: deque[tuple[int, memoryview]] = field(default_factory=lambda: deque(maxlen=HELD_ROUNDS))
 
     def take(self, number: int) -> memoryview | None:
@@ -41,8 +41,9 @@ class Mailbox:
     def __init__(
         self, neighbours: Collection[int], absent: Collection[int], done: int, timeout: float
     ) -> None:
-        self._slots = {n: _Slot(done, timeout, n not in absent) for n in neighbours}
-        self._timeout, self._round_began = timeout, time.monotonic()
+        now = time.monotonic()
+        self._slots = {n: _Slot(done, timeout, n not in absent, now) for n in neighbours}
+        self._timeout, self._round_began = timeout, now
         self._changed = threading.Condition()
 
     def put(self, sender: int, number: int, model: memoryview) -> bool:

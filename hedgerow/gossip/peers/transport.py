@@ -16,7 +16,7 @@ NO_COMPRESSION = ("grpc.compression_enabled_algorithms_bitset", 1)
 
 class Neighbour(Settings):
     address: str
-    certified_name: str
+    peer_name: str
     """The name in its certificate, which no other key is given."""
 
 
