@@ -41,6 +41,7 @@ class Courier:
         self._offer = self._channel.unary_unary(f"/{SERVICE}/{METHOD}")
         self._waiting: deque[bytes] = deque(maxlen=HELD_ROUNDS)
         self._changed, self._closed = threading.Condition(), False
+        self._latest: bytes | None = None
         self._failed_at = 0.0
         self.failure: str | None = None
         """Why the latest message did not arrive, if it did not."""
@@ -50,7 +51,15 @@ class Courier:
     def send(self, message: bytes) -> None:
         with self._changed:
             self._waiting.append(message)
+            self._latest = message
             self._changed.notify_all()
+
+    def repeat(self) -> None:
+        """Send the latest message again, but only once: a neighbour that restarts has lost it."""
+        with self._changed:
+            if self._latest and not self._waiting:
+                self.send(self._latest)
+                self._latest = None
 
     def flush(self, since: float) -> None:
         """Wait until all has arrived, the neighbour keeps failing, or a timeout has passed."""

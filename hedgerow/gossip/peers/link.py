@@ -62,12 +62,19 @@ class PeerLink:
         terms = Terms(seat.attempt, seat.rounds, like.nbytes)
         mailbox = Mailbox(seat.neighbours, seat.absent, seat.rounds.start - 1, seat.timeout)
         with ExitStack() as stack:
-            listener = Listener(address, credentials, seat.neighbours, terms, mailbox)
-            stack.callback(listener.close)
             couriers = {
                 node: stack.enter_context(closing(Courier(neighbour, credentials, seat.timeout)))
                 for node, neighbour in seat.neighbours.items()
             }
+            listener = Listener(
+                address,
+                credentials,
+                seat.neighbours,
+                terms,
+                mailbox,
+                lambda n: couriers[n].repeat(),
+            )
+            stack.callback(listener.close)
             yield cls(seat, like, mailbox, listener, couriers)
             finished = time.monotonic()
             for node in mailbox.present():

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from enum import Enum
@@ -64,7 +64,9 @@ class Listener:
         neighbours: Mapping[int, Neighbour],
         terms: Terms,
         mailbox: Mailbox,
+        on_old_round: Callable[[int], None],
     ) -> None:
+        self._on_old_round = on_old_round
         self._terms, self._mailbox, self._lock = terms, mailbox, threading.Lock()
         self._callers = {n.peer_name.encode(): _Caller(node) for node, n in neighbours.items()}
         self._refusals: Counter[str] = Counter()
@@ -147,5 +149,7 @@ class Listener:
             return Refusal.OTHER_ATTEMPT
         if number >= self._terms.rounds.stop:
             return Refusal.NO_SUCH_ROUND
-        fresh = self._mailbox.put(caller.node, number, memoryview(message)[HEADER.size :])
-        return None if fresh else Refusal.OLD_ROUND
+        if self._mailbox.put(caller.node, number, memoryview(message)[HEADER.size :]):
+            return None
+        self._on_old_round(caller.node)
+        return Refusal.OLD_ROUND

@@ -1,0 +1,175 @@
+"""Whole gossip runs on real sites, which are threads of this process."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from hedgerow.client_app import peers as site_side
+from hedgerow.errors import HedgerowError
+from hedgerow.experiments.keys import resolve
+from hedgerow.experiments.run_folder import RunFolder
+from hedgerow.gossip.nodes import Nodes
+from hedgerow.gossip.peers import legs
+from tests.peers import Federation
+
+KEYS = {"mode": "gossip", "clients": 4, "topology.name": "complete", "model.name": "linear"}
+KEYS |= {"attack.name": "none", "rounds": 12, "report-every": 3, "device": "cpu"}
+
+
+@pytest.fixture
+def federation(tmp_path):
+    return lambda keys=None: Federation(tmp_path, KEYS | (keys or {}))
+
+
+def intercept(sites, client, change):
+    """Have `change(serve, content)` answer for one site."""
+    serve = sites.serve
+    sites.serve = lambda asked, content: (
+        change(lambda: serve(asked, content), content) if asked == client else serve(asked, content)
+    )
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"topology.name": "line", "defense.name": "fedavg", "shift.q": 0.3},
+        {"clients": 5, "attack.name": "dissensus", "attack.nodes": "1,2", "defense.samples": 999},
+    ],
+    ids=["plain", "attacked"],
+)
+def test_real_sites_equal_their_simulation(federation, run, keys):
+    keys = keys | {"train.batch-size": 999}  # whole shards, since a real site draws in secret
+    sites, simulated = federation(keys), run(KEYS | keys)
+    real, stacks = sites.run(), safetensors.numpy.load(simulated.model)
+    for row, client in enumerate(stacks["nodes"]):
+        for name, array in sites.model(real, client).items():
+            assert array == pytest.approx(stacks[name][row], abs=1e-4)
+    for key in ("round", "offered", "refused"):
+        assert [line[key] for line in real.rounds] == [line[key] for line in simulated.rounds]
+    if "attack.nodes" in keys:
+        assert real.summary["tpr"] == simulated.summary["tpr"]
+    else:
+        assert (real.summary["tpr"], real.summary["fpr"]) == (None, None)
+        assert 0 < real.summary["accuracy_l2"] < real.summary["accuracy"]
+
+    assert not (real.path / "model.safetensors").exists()
+    assert not any(reply.array_records for reply in sites.replies)
+
+
+def test_a_resume_loses_no_round_and_changes_no_bit(federation, monkeypatch):
+    sites, record_round = federation(), RunFolder.record_round
+    unbroken = sites.run("unbroken")
+    steps, step = [], Nodes.step
+    monkeypatch.setattr(Nodes, "step", lambda nodes, n: steps.append(n) or step(nodes, n))
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            RunFolder,
+            "record_round",
+            lambda s, line, c: record_round(s, line, c) if c.round < 6 else 1 / 0,
+        )
+        with pytest.raises(ZeroDivisionError):
+            sites.run()
+    resumed = sites.run()
+    assert sorted(steps) == sorted(4 * list(range(1, 13)))
+    assert [line["sites"] for line in resumed.rounds] == [line["sites"] for line in unbroken.rounds]
+    np.testing.assert_equal(sites.model(resumed, 2), sites.model(unbroken, 2))
+
+
+def test_a_site_that_crashes_is_asked_again_and_rejoins(federation, monkeypatch):
+    sites, step, crashes = federation(), Nodes.step, [ZeroDivisionError]
+
+    def crashing(nodes, number):
+        if nodes.nodes[0] == 1 and number == 9 and crashes:
+            raise crashes.pop()
+        step(nodes, number)
+
+    monkeypatch.setattr(Nodes, "step", crashing)
+    finished = sites.run()
+    assert not crashes
+    assert finished.summary["site_rounds"] == dict.fromkeys(sites.names, 12)
+    assert finished.rounds[-1]["refused"].get("1", {}) == {}
+
+
+@pytest.mark.parametrize("fault", ["revoked", "offline", "silent"])
+def test_a_missing_site_does_not_stop_the_run(federation, fault):
+    sites = federation({"peers.timeout": 1.0})
+    if fault == "revoked":
+        del sites.roster[3]
+    elif fault == "offline":
+        sites.offline.add(3)
+    else:
+        intercept(sites, 3, lambda serve, content: sites.over.wait())
+    finished = sites.run()
+    assert finished.summary["site_rounds"] == {"s0": 12, "s1": 12, "s2": 12, "s3": 0}
+    assert finished.summary["refused"]["3"] == {"sent no model": 3 * 12}
+    why = {"revoked": {}, "offline": {"s3": "not connected"}, "silent": {"s3": "no reply in time"}}
+    assert finished.rounds[0]["failed_sites"] == why[fault]
+
+
+def test_a_full_disk_at_most_sites_stops_the_run_and_it_resumes(federation, monkeypatch):
+    sites, save_state = federation({"rounds": 6}), site_side.save_state
+
+    def full(path, state):
+        if state["progress"]["stepped"] > 3:
+            raise HedgerowError("No space left on device")
+        save_state(path, state)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(site_side, "save_state", full)
+        patch.setattr("hedgerow.server_app.peers._TRIES", 1)
+        with pytest.raises(HedgerowError, match=r"fewer than 2 sites reached round 6.*No space"):
+            sites.run()
+    assert [line["round"] for line in sites.run().rounds] == [3, 6]
+
+
+@pytest.mark.parametrize("harm", ["damaged", "gone"])
+def test_a_site_never_starts_afresh_unasked(federation, harm):
+    sites = federation({"rounds": 6, "peers.timeout": 1.0})
+
+    def spoiled(serve, content):
+        for file in sites.sites[0].state.glob("*/checkpoint.pt"):
+            file.write_bytes(b"x") if harm == "damaged" else shutil.rmtree(file.parent)
+        return serve()
+
+    intercept(sites, 0, spoiled)
+    assert f"checkpoint.pt is {harm}" in sites.run().rounds[-1]["failed_sites"]["s0"]
+
+
+@pytest.mark.parametrize(
+    ("lie", "verdict"),
+    [
+        ({"accuracy": 0.0}, None),
+        ({"accuracy": float("nan")}, "malformed"),
+        ({"played": 4}, "not asked to play"),
+        ({"refused": {"1": {"bad": 4}}}, "more models than it was sent"),
+        ({"refused": {"0": {"bad": 1}}}, "cannot have seen"),
+        ({"refused": {"1": {"\x1b[2J": 1}}}, "not printable"),
+        ({"shifted": {"status": 1.0}}, "cannot have seen"),
+    ],
+)
+def test_a_false_report_moves_nothing(federation, lie, verdict):
+    sites = federation({"rounds": 3})
+
+    def lying(serve, content):
+        reply = serve()
+        answer = json.loads(reply[legs.ANSWER][legs.ANSWER])
+        answer["reports"]["3"] |= lie
+        reply[legs.ANSWER][legs.ANSWER] = json.dumps(answer)
+        return reply
+
+    intercept(sites, 0, lying)
+    [line] = sites.run().rounds
+    honest = [line["sites"][name]["accuracy"] for name in sites.names[1:]]
+    assert min(honest) <= line["accuracy"] <= max(honest)
+    assert verdict in line["failed_sites"]["s0"] if verdict else not line["failed_sites"]
+
+
+@pytest.mark.parametrize(
+    "keys", [{"defense.name": "oracle"}, {"topology.weights": "data-size"}], ids=str
+)
+def test_what_only_a_simulation_can_know_is_refused(keys):
+    with pytest.raises(HedgerowError, match="only in a simulation"):
+        resolve(KEYS | {"sites": "a,b,c,d"} | keys)
