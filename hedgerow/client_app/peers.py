@@ -113,20 +113,22 @@ class _Peer:
             sender: {reason: int(n[edge]) for reason, n in counts.items() if n[edge]}
             for sender, edge in self._inbound.items()
         }
-        accuracy = float(task.evaluate(nodes.progress.models)[0])
+        model = nodes.progress.models, nodes.progress.private
+        accuracy = float(task.evaluate(*model)[0])
         shift = config.shift if nodes.progress.stepped == config.rounds else None
         return Report(
             played=played,
             accuracy=accuracy if isfinite(accuracy) else None,
-            shifted=shift.accuracies(task, nodes.progress.models) if shift else {},
+            shifted=shift.accuracies(task, *model) if shift else {},
             refused=refused,
             turned_away=turned_away,
         )
 
     def _save(self) -> None:
         """The checkpoint goes last, so that it vouches for the model's file."""
-        named = self._task.parameters(self._nodes.progress.models[0].cpu())
-        model = {name: tensor.contiguous().numpy() for name, tensor in named.items()}
+        task, progress = self._task, self._nodes.progress
+        statistics = {n: progress.private[n][0].cpu().numpy() for n in task.classifier.statistics}
+        model = task.layout.unflatten(progress.models[0].cpu().numpy(), statistics)
         make_folder(self._folder)
         replace_file(
             self._folder / "model.safetensors", safetensors.numpy.save(model), private=True
