@@ -108,7 +108,7 @@ def drawn(chart):
 
 
 def heat_map(sweep, share):
-    found = chart(sweep_report(sweep), f"Accuracy (%): attack.fraction = {share}")
+    found = chart(sweep_report(sweep), f"Accuracy, %: attack.fraction = {share}")
     return {(defense, attack): rest for defense, attack, *rest in found.data.rows}
 
 

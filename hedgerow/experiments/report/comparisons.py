@@ -22,6 +22,7 @@ from hedgerow.experiments.report.study import (
 )
 
 WORST = "worst case"
+_LUMA = np.array([0.299, 0.587, 0.114, 0])
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,14 @@ class Entry:
     """What to write where there is no number."""
 
     @classmethod
-    def of(cls, setting: Setting | None, metric: Metric) -> "Entry":
-        if setting is None:
-            return cls(None, instead=NOT_RUN)
+    def of(cls, setting: Setting, metric: Metric) -> "Entry":
         undefined = "n/a" if setting.results else setting.gap
         return cls(setting.stat(metric), setting.marks, undefined or "")
 
 
 def comparisons(settings: Sequence[Setting], metric: Metric) -> list[Chart]:
+    measured = {s.labels[ATTACK] for s in settings if s.stat(metric) or not s.results}
+    settings = [setting for setting in settings if setting.labels[ATTACK] in measured]
     charts = []
     for context, members in grouped(settings, CONTEXT).items():
         if len(grouped(members, ATTACK)) > 1 and _has(members, metric):
@@ -77,11 +78,15 @@ def bars(table: Table, entries: Mapping[str, Entry], metric: Metric) -> Chart:
 
 
 def _heat_map(context: str, settings: Sequence[Setting], metric: Metric) -> Chart:
-    attacks = list(grouped(settings, ATTACK))
+    # Where the grid has a hole, only a missing attack leaves the worst case in doubt.
+    attacks = {
+        attack: Entry(None, instead=NOT_RUN if first.is_attacked else "")
+        for attack, [first, *_] in grouped(settings, ATTACK).items()
+    }
     rows, records = {}, []
     for defense, members in grouped(settings, DEFENSE).items():
-        by_attack = {setting.name(ATTACK): setting for setting in members}
-        entries = [Entry.of(by_attack.get(attack), metric) for attack in attacks]
+        planned = {setting.name(ATTACK): Entry.of(setting, metric) for setting in members}
+        entries = list((attacks | planned).values())
         rows[defense] = [*entries, _worst(entries, metric)]
         for attack, entry in zip([*attacks, WORST], rows[defense], strict=True):
             mean, spread = entry.stat or (None, None)
@@ -101,22 +106,23 @@ def _heat_map(context: str, settings: Sequence[Setting], metric: Metric) -> Char
             for place, entry in zip(places, entries, strict=True)
         ]
         depths = np.array([e.stat.mean / top if e.stat else np.nan for *_, e in cells])
+        colours = shades.with_extremes(bad=drawing.FAINT)(0.06 + 0.86 * depths)
         axes.barh(
             [row for _, row, _ in cells],
             0.96,
             0.94,
             [place - 0.48 for place, *_ in cells],
-            color=shades.with_extremes(bad=drawing.FAINT)(0.06 + 0.86 * depths),
+            color=colours,
         )
-        for (place, row, entry), depth in zip(cells, depths, strict=True):
-            _write(axes, place, row, entry, metric, depth > 0.72, bold=place == places[-1])
+        for (place, row, entry), dark in zip(cells, colours @ _LUMA < 0.56, strict=True):
+            _write(axes, place, row, entry, metric, dark, bold=place == places[-1])
         axes.set_xticks(places, heads, size=8)
         axes.set_yticks(range(len(names)), names)
         axes.set(xlim=(-0.5, places[-1] + 0.5), ylim=(len(names) - 0.5, -0.5))
         axes.tick_params(length=0, labeltop=True, labelbottom=False)
         axes.spines[:].set_visible(False)
 
-    title = titled(metric.label + (" (%)" if metric.is_rate else ""), context)
+    title = titled(metric.label + (", %" if metric.is_rate else ""), context)
     table = Table(title, (DEFENSE, ATTACK, metric.key, f"{metric.key}_sd", "note"), records)
     margin = 0.3 + 0.07 * max(len(line) for name in names for line in name.split("\n"))
     width = max(4.8, margin + 0.68 * len(heads))

@@ -64,7 +64,7 @@ def printable(text: object) -> str:
 
 def wrapped(text: object, width: int, lines: int = 3) -> str:
     """Fit a user's words into a chart. The tables hold them whole."""
-    parts = textwrap.wrap(printable(text)[: 2 * width * lines], width, break_on_hyphens=False)
+    parts = textwrap.wrap(printable(text)[: 2 * width * lines], width, break_on_hyphens=width < 30)
     return "\n".join(parts[:lines]) + ("…" if len(parts) > lines else "")
 
 

@@ -103,7 +103,13 @@ def plot_series(axes: Axes, series: Sequence[Series], metric: Metric, marked: bo
             else:
                 axes.fill_between(x, y - spread, y + spread, color=colour, alpha=0.16, lw=0)
     low, high = axes.get_ylim()
-    axes.set_ylim((-0.02, 1.02) if metric.is_rate else (min(0, low), high * 1.05))
+    if not metric.is_rate:
+        low, high = min(0, low), high * 1.05
+    elif "accuracy" in metric.key:  # rivals may lie a point apart, so show only the tenths in use
+        low, high = max(-0.02, np.floor(10 * low) / 10), min(1.02, np.ceil(10 * high) / 10)
+    else:
+        low, high = -0.02, 1.02
+    axes.set_ylim(low, high)
     measure(axes.yaxis, metric)
     legend(axes, handles)
 

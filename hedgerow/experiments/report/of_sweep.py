@@ -1,8 +1,9 @@
 """The report of a sweep."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
+from itertools import zip_longest
 from pathlib import Path
 
 from hedgerow.experiments.report import probes, study, trends
@@ -39,7 +40,7 @@ def sweep_report(path: Path) -> Report:
         "Training time": str(timedelta(seconds=round(sum(r.seconds for r in results)))),
     }
     sections = [
-        *_charts(study.with_every_attack(settings)),
+        *_charts(settings),
         *_tables(settings),
         listing("Shared settings", shared),
     ]
@@ -65,24 +66,30 @@ def _warnings(sweep: Sweep, trials: Sequence[Trial]) -> list[str]:
     return warnings + reductions(*(trial.cell.keys for trial in trials))
 
 
-def _charts(settings: Sequence[Setting]) -> Iterator[Section]:
+def _charts(planned: Sequence[Setting]) -> Iterator[Section]:
+    settings = study.with_every_attack(planned)
+
     def compared(*metrics: Metric) -> list[Chart]:
-        return [chart for metric in metrics for chart in comparisons(settings, metric)]
+        return _in_turn(comparisons(settings, metric) for metric in metrics)
 
     def along(axis: str, *metrics: Metric) -> list[Chart]:
-        return [chart for metric in metrics for chart in trends.trends(settings, axis, metric)]
+        return _in_turn(trends.trends(settings, axis, metric) for metric in metrics)
 
     spread = "The mean over seeds, with one standard deviation either side."
     axes = trends.numeric_axes(settings)
     for axis in axes:
         scores = SHIFTED if axis == "shift.q" else (ACCURACY, BACKDOOR, *SHIFTED)
         yield Section(f"Accuracy by {trends.noun(axis)}", spread, along(axis, *scores))
-    worst = f"{spread} A defence's worst case is its worst mean under any of the attacks."
-    attacks = worst if len(study.grouped(settings, ATTACK)) > 1 else spread
-    yield Section("Final accuracy", attacks, compared(ACCURACY))
+    about = spread
+    if has_attacks := len({setting.labels[ATTACK] for setting in settings}) > 1:
+        about += " A defence's worst case is its worst mean under any of the attacks."
+    for defense in dict.fromkeys(s.labels[DEFENSE] for s in planned if s.stands_for_any):
+        about += f" The runs of {defense} stand for every attack."
+    folded = bool(axes) and not has_attacks  # the lines above then say as much
+    yield Section("Final accuracy", about, compared(ACCURACY), folded=folded)
     yield Section("Backdoors", "The share of triggered inputs that are misled.", compared(BACKDOOR))
     yield Section("Accuracy under shift", charts=compared(*SHIFTED), folded="shift.q" in axes)
-    yield Section("Accuracy by round", spread, trends.curves(settings))
+    yield Section("Accuracy by round", spread, trends.curves(settings), folded=bool(axes))
     yield Section(
         "Detection",
         "The share of attackers' and of honest updates that were left out. Rules that blend, such "
@@ -99,6 +106,11 @@ def _charts(settings: Sequence[Setting]) -> Iterator[Section]:
         along("clients", SECONDS, TRAFFIC) or compared(SECONDS, TRAFFIC),
         folded=True,
     )
+
+
+def _in_turn(lists: Iterable[Sequence[Chart]]) -> list[Chart]:
+    """Put a panel's charts side by side, so that a section that is cut short keeps each score."""
+    return [chart for charts in zip_longest(*lists) for chart in charts if chart]
 
 
 def _norms(settings: Sequence[Setting]) -> Iterator[Chart]:

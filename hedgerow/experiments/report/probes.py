@@ -83,7 +83,9 @@ def clusters(title: str, probes: Sequence[Probe]) -> Chart:
             axes.plot(*np.transpose(points), marker, mec=colour, mfc=face, ms=7, alpha=0.8)
             if cluster < len(MARKERS):
                 name = "no cluster" if cluster == _NOISE else f"cluster {cluster}"
-                shapes[f"{name} ({sizes[cluster]})"] = drawing.dot(drawing.MUTED, marker, filled=False)
+                shapes[f"{name} ({sizes[cluster]})"] = drawing.dot(
+                    drawing.MUTED, marker, filled=False
+                )
         axes.set(xlabel="First principal component", ylabel="Second principal component")
         axes.grid(True)
         drawing.legend(axes, _roles(probes) | shapes)

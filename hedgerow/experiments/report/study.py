@@ -17,8 +17,6 @@ from hedgerow.experiments.sweep_folder import RESULTS, Cell, CellFolder, Sweep
 DEFENSE, ATTACK, CONTEXT = ROLES = ("defense", "attack", "context")
 """What an axis describes."""
 SEED = "seed"
-ANY_ATTACK = "any"
-"""The label of a run that stands for every attack, such as the oracle's."""
 NOT_RUN = "not run"
 
 Labels = Mapping[str, Any]
@@ -65,6 +63,15 @@ class Setting:
     @property
     def results(self) -> list[Result]:
         return [trial.result for trial in self.trials if trial.result]
+
+    @property
+    def is_attacked(self) -> bool:
+        return bool(self.trials[0].cell.keys["attack.name"] != "none")
+
+    @property
+    def stands_for_any(self) -> bool:
+        """Whether its result, like the oracle's, is declared to hold under every attack."""
+        return bool(self.labels[ATTACK] == "any")
 
     @property
     def gap(self) -> str | None:
@@ -124,13 +131,13 @@ def with_every_attack(settings: Sequence[Setting]) -> list[Setting]:
     """Repeat each setting whose attack is `any` under the attacks that its context has."""
     attacks: dict[str, dict[str, Labels]] = defaultdict(dict)
     for setting in settings:
-        if setting.labels[ATTACK] != ANY_ATTACK:
+        if setting.is_attacked and not setting.stands_for_any:
             attack = {axis: v for axis, v in setting.labels.items() if role_of(axis) == ATTACK}
             attacks[setting.name(CONTEXT)][setting.name(ATTACK)] = attack
     real = {setting.name(*ROLES) for setting in settings}
     repeated = []
     for setting in settings:
-        others = attacks[setting.name(CONTEXT)] if setting.labels[ATTACK] == ANY_ATTACK else {}
+        others = attacks[setting.name(CONTEXT)] if setting.stands_for_any else {}
         rest = {axis: v for axis, v in setting.labels.items() if role_of(axis) != ATTACK}
         copies = [replace(setting, labels=rest | {**attack}) for attack in others.values()]
         repeated += [c for c in copies if c.name(*ROLES) not in real] if others else [setting]

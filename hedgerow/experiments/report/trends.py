@@ -20,7 +20,7 @@ _NOUNS = {
     "clients": "number of clients",
     "data.beta": "Dirichlet β",
     "defense.epsilon": "probe size ε",
-    "shift.q": "shift budget q",
+    "shift.q": "budget q",
 }
 _LOG_SPAN = 30
 _MAX_TICKS = 9
