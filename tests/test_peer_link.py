@@ -82,7 +82,7 @@ def test_a_member_that_is_no_neighbour_and_a_revoked_key_are_refused(nodes, link
     former_key, _ = enrol(nodes.authority, "s1")
     for keys in (nodes.keys[3], former_key):
         assert nodes.offer(keys, message(5)) == [Code.PERMISSION_DENIED]
-    assert link.drain_refusals() == {"not a neighbour": 2}
+    assert link.drain().turned_away == {"not a neighbour": 2}
 
 
 def test_only_this_authoritys_certificates_get_a_connection(nodes, link, monkeypatch):
@@ -98,7 +98,7 @@ def test_only_this_authoritys_certificates_get_a_connection(nodes, link, monkeyp
         assert nodes.offer(keys, message(5)) != [Code.OK]
     with grpc.insecure_channel(nodes.known[0].address, [("grpc.enable_http_proxy", 0)]) as plain:
         assert offer(plain, message(5)) == [Code.UNAVAILABLE]
-    assert link.drain_refusals() == {}
+    assert link.drain().turned_away == {}
     assert nodes.offer(nodes.keys[1], message(5)) == [Code.OK]
 
 
@@ -106,7 +106,7 @@ def test_no_model_goes_to_another_key_at_a_neighbours_address(nodes):
     former_key, _ = enrol(nodes.authority, "s0")
     with nodes.open(0, absent=(1, 2), keys=former_key) as impostor:
         assert nodes.offer(nodes.keys[1], message(5)) == [Code.UNAVAILABLE]
-        assert impostor.drain_refusals() == {}
+        assert impostor.drain().turned_away == {}
 
 
 def test_replays_are_refused(nodes, link):
@@ -121,7 +121,7 @@ def test_replays_are_refused(nodes, link):
     messages, codes = zip(*cases, strict=True)
     assert nodes.offer(nodes.keys[1], *messages) == list(codes)
     assert heard(link.gather(6)) == {1: 2.0}
-    assert link.drain_refusals()["from an old round"] == 3
+    assert link.drain().turned_away["from an old round"] == 3
 
 
 def test_a_message_of_the_wrong_size_is_not_used(nodes, link):

@@ -74,6 +74,7 @@ def test_a_neighbour_that_stalls_on_purpose_cannot_cost_a_timeout_a_round(monkey
         post.send(1, number)
         post.send(2, number, delay)
         post.take(number)
+        assert post.mailbox.round_seconds == 0
     assert post.now <= TIMEOUT + 200 * TIMEOUT / 100 + 1e-6
 
 

@@ -21,7 +21,7 @@ from hedgerow.gossip.links import play
 from hedgerow.gossip.network import Network
 from hedgerow.gossip.nodes import Nodes
 from hedgerow.gossip.peers.legs import ANSWER, GRAPH, LEG, Answer, Leg, Report, site_folder
-from hedgerow.gossip.peers.link import PeerLink, Seat
+from hedgerow.gossip.peers.link import Activity, PeerLink, Seat
 from hedgerow.gossip.peers.settings import PeerSettings
 from hedgerow.gossip.peers.transport import Credentials
 from hedgerow.records import from_record, from_tensors, to_tensors
@@ -97,15 +97,14 @@ class _Peer:
         if stops := [stop for stop in leg.stops if stop > nodes.progress.stepped]:
             with connect() as link:
                 for stop in stops:
-                    played = link.played
                     play(nodes, link, link.rounds(max(nodes.progress.stepped, leg.done) + 1, stop))
-                    self._reports[stop] = self._report(link.played - played, link.drain_refusals())
+                    self._reports[stop] = self._report(link.drain())
                     self._save()
                     if time.monotonic() > deadline:
                         break
         return Answer(reports={n: r for n, r in self._reports.items() if n in leg.stops})
 
-    def _report(self, played: int, turned_away: dict[str, int]) -> Report:
+    def _report(self, activity: Activity) -> Report:
         config, nodes, task = self._config, self._nodes, self._task
         counts = {reason: edges.cpu().numpy() for reason, edges in nodes.refusals.items()}
         nodes.refusals.clear()
@@ -117,11 +116,10 @@ class _Peer:
         accuracy = float(task.evaluate(*model)[0])
         shift = config.shift if nodes.progress.stepped == config.rounds else None
         return Report(
-            played=played,
+            **vars(activity),
             accuracy=accuracy if isfinite(accuracy) else None,
             shifted=shift.accuracies(task, *model) if shift else {},
             refused=refused,
-            turned_away=turned_away,
         )
 
     def _save(self) -> None:

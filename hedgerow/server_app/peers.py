@@ -81,12 +81,14 @@ class PeerDriver:
         return {"site_model": path, "site_rounds": rounds, **checkpoint.state["shifted"]}
 
     def _play_leg(self, last: Checkpoint) -> None:
-        config, began = self._config, time.monotonic()
+        config = self._config
         ends = range(last.round + config.span, config.rounds + config.span, config.span)
         stops = [min(end, config.rounds) for end in ends[: self._stops_a_leg]]
         orders = self._orders(last, stops)
         needed = max(1, -(-len(self._honest & orders.keys()) // 2))
         answers = self._ask(orders, needed)
+        alone = self._sites.members().keys() & (self._honest - orders.keys())
+        self._failures |= dict.fromkeys(alone, "all its neighbours are revoked")
         for site, failure in self._failures.items():
             print(f"site {self._sites.names[site]}: {failure}", file=sys.stderr)
 
@@ -102,8 +104,13 @@ class PeerDriver:
             for stop in stops
             if stop <= reached[needed - 1]
         }
-        fitting = len(self._unrecorded) * self._seconds / (time.monotonic() - began)
-        self._stops_a_leg = min(max(1, round(fitting)), legs.MAX_REPORTS)
+        # Not by this clock: a site that stalled once in each leg would shrink legs to nothing.
+        pace = median(
+            sum(r.seconds for r in a.reports.values()) / sum(r.played for r in a.reports.values())
+            for a in answers.values()
+        )
+        fitting = self._seconds / max(pace * config.span, self._seconds / legs.MAX_REPORTS)
+        self._stops_a_leg = max(1, int(fitting))
 
     def _orders(self, last: Checkpoint, stops: list[int]) -> dict[int, Leg]:
         members, known = self._sites.members(), {}

@@ -52,6 +52,8 @@ class Report(Settings):
     """A site's word on the rounds since its last stop."""
 
     played: PositiveInt
+    seconds: float = Field(ge=0, le=10**9)
+    """How long they took, leaving out the wait for stragglers."""
     accuracy: Rate | None
     """On its own held-out data."""
     shifted: Annotated[dict[Text, Rate], Field(max_length=_MAX_REASONS)]

@@ -35,6 +35,13 @@ class Seat:
     timeout: float
 
 
+@dataclass(frozen=True)
+class Activity:
+    played: int
+    seconds: float
+    turned_away: dict[str, int]
+
+
 class PeerLink:
     def __init__(
         self,
@@ -49,7 +56,7 @@ class PeerLink:
         self._numbers = like.cpu().numpy().dtype.newbyteorder("<")
         out = np.flatnonzero(seat.edges.senders == seat.node)
         self._edge_to = dict(zip(seat.edges.receivers[out].tolist(), out.tolist(), strict=True))
-        self.played = 0
+        self._played, self._seconds = 0, 0.0
 
     @classmethod
     @contextmanager
@@ -108,7 +115,8 @@ class PeerLink:
             causes = [f"; node {n}: {c.failure}" for n, c in self._couriers.items() if c.failure]
             raise HedgerowError(f"{error}{''.join(causes[:1])}") from error
         self._listener.credit_a_round()
-        self.played += 1
+        self._played += 1
+        self._seconds += self._mailbox.round_seconds
 
         edges, device = self._seat.edges, self._like.device
         fitting = [node for node, model in arrived.items() if model.nbytes == self._like.nbytes]
@@ -123,5 +131,8 @@ class PeerLink:
         rows = torch.from_numpy(row_of[edges.senders])
         return Mail(torch.from_numpy(models).to(device), rows.to(device), dropped)
 
-    def drain_refusals(self) -> dict[str, int]:
-        return self._listener.drain_refusals()
+    def drain(self) -> Activity:
+        """Return what has happened since the last call."""
+        activity = Activity(self._played, self._seconds, self._listener.drain_refusals())
+        self._played, self._seconds = 0, 0.0
+        return activity

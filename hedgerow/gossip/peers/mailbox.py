@@ -45,6 +45,8 @@ class Mailbox:
         self._slots = {n: _Slot(done, timeout, n not in absent, now) for n in neighbours}
         self._timeout, self._round_began = timeout, now
         self._changed = threading.Condition()
+        self.round_seconds = 0.0
+        """How long the latest round took, leaving out stragglers and waits in vain."""
 
     def put(self, sender: int, number: int, model: memoryview) -> bool:
         """Keep a model, unless its sender has already sent this round or a later one."""
@@ -93,7 +95,8 @@ class Mailbox:
 
     def _wait_for_rest(self, number: int) -> None:
         paced = time.monotonic()
-        earned = _ALLOWANCE_A_ROUND * self._timeout + paced - self._round_began
+        self.round_seconds = paced - self._round_began
+        earned = _ALLOWANCE_A_ROUND * self._timeout + self.round_seconds
         for slot in self._slots.values():
             slot.allowance = min(slot.allowance + earned, self._timeout)
             if slot.present:
