@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from hedgerow.experiments.keys import resolve
 from hedgerow.experiments.run_folder import RunFolder
 from hedgerow.gossip.nodes import Nodes
 from hedgerow.gossip.peers import legs
+from hedgerow.server_app.peers import PeerDriver
 from tests.peers import Federation
 
 KEYS = {"mode": "gossip", "clients": 4, "topology.name": "complete", "model.name": "linear"}
@@ -91,6 +93,38 @@ def test_a_site_that_crashes_is_asked_again_and_rejoins(federation, monkeypatch)
     assert not crashes
     assert finished.summary["site_rounds"] == dict.fromkeys(sites.names, 12)
     assert finished.rounds[-1]["refused"].get("1", {}) == {}
+
+
+def test_two_halves_that_fell_out_of_step_come_together(federation, monkeypatch):
+    keys = {"rounds": 60, "report-every": 10, "defense.name": "fedavg", "peers.timeout": 1.5}
+    sites, step, healed = federation(keys), Nodes.step, threading.Event()
+
+    def parted(nodes, number):
+        if nodes.nodes[0] == 0 and number == 31:
+            healed.set()
+        if nodes.nodes[0] >= 2 and number == 11:
+            healed.wait(60)
+        step(nodes, number)
+
+    monkeypatch.setattr(Nodes, "step", parted)
+    lines = sites.run().rounds
+    assert lines[1]["refused"]["3"] == {"sent no model": 20}
+    assert (lines[-1]["refused"], sum(lines[-1]["offered"].values())) == ({}, 10 * 12)
+
+
+def test_a_leg_that_runs_over_ends_early_and_the_next_goes_on(federation, monkeypatch):
+    sites, orders = federation({"rounds": 9}), PeerDriver._orders
+    monkeypatch.setattr(
+        PeerDriver,
+        "_orders",
+        lambda *given: {
+            site: leg.model_copy(update={"seconds": 0.0}) for site, leg in orders(*given).items()
+        },
+    )
+    assert [(line["round"], line["refused"]) for line in sites.run().rounds] == [
+        (stop, {}) for stop in (3, 6, 9)
+    ]
+    assert len(sites.replies) == 3 * 4
 
 
 @pytest.mark.parametrize("fault", ["revoked", "offline", "silent"])
