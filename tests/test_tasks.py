@@ -12,8 +12,7 @@ import torchvision
 
 from hedgerow.errors import HedgerowError
 from hedgerow.tasks import partitions
-from hedgerow.tasks.data import DataSettings
-from hedgerow.tasks.datasets import DATASETS
+from hedgerow.tasks.data import DataSettings, load_dataset
 from hedgerow.tasks.sgd import Sgd, TrainSettings
 from hedgerow.tasks.task import ModelSettings, load_task
 from hedgerow.tasks.training import Job, draw_batches, train
@@ -24,6 +23,10 @@ DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
 ]
+
+
+def load(name, path=None):
+    return load_dataset(DataSettings(name=name, path=path and str(path)))
 
 
 def idx(array):
@@ -50,7 +53,7 @@ def test_idx_folders_read_as_torchvision_reads_them(tmp_path, inside, rename, pa
     write_mnist(tmp_path / "theirs/MNIST/raw")
     theirs = torchvision.datasets.MNIST(tmp_path / "theirs")
     write_mnist(tmp_path / "ours" / inside, rename, pack)
-    ours = DATASETS["mnist"](tmp_path / "ours").train
+    ours = load("mnist", tmp_path / "ours").train
     assert torch.equal(ours.labels, theirs.targets)
     assert torch.allclose(ours.inputs[:, 0], (theirs.data / 255 - 0.1307) / 0.3081, atol=1e-3)
 
@@ -77,7 +80,7 @@ def test_a_damaged_file_is_named(tmp_path, name, data, message):
     if data is not None:
         (tmp_path / name).write_bytes(data)
     with pytest.raises(HedgerowError, match=message):
-        DATASETS["mnist"](tmp_path)
+        load("mnist", tmp_path)
 
 
 def test_without_a_path_torchvision_downloads_into_the_cache(tmp_path, monkeypatch):
@@ -88,11 +91,11 @@ def test_without_a_path_torchvision_downloads_into_the_cache(tmp_path, monkeypat
 
     monkeypatch.setattr(torchvision.datasets.MNIST, "download", offline)
     with pytest.raises(HedgerowError, match=r"set data\.path .*no route"):
-        DATASETS["fashion-mnist"](None)
+        load("fashion-mnist")
     monkeypatch.setattr(
         torchvision.datasets.MNIST, "download", lambda self: write_mnist(Path(self.raw_folder))
     )
-    assert len(DATASETS["fashion-mnist"](None).test.labels) == 20
+    assert len(load("fashion-mnist").test.labels) == 20
 
 
 def counts(split, *options, clients=10):

@@ -12,8 +12,11 @@ MAX_EDGES = 2_000_000
 
 def read_edge_list(path: Path, nodes: int) -> nx.Graph:
     """Read one undirected edge a line, between nodes numbered from 0."""
+    lines, edges = read_numbers(path, [2], "two node numbers")
+    if len(lines) > MAX_EDGES:
+        raise HedgerowError(f"{path}, line {lines[MAX_EDGES]}: the limit is {MAX_EDGES} edges")
     graph = nx.empty_graph(nodes)
-    for count, (line, ends) in enumerate(read_numbers(path, 2, "two node numbers")):
+    for line, ends in zip(lines, edges.tolist(), strict=True):
         for end in ends:
             if not (end.is_integer() and 0 <= end < nodes):
                 raise HedgerowError(
@@ -22,7 +25,5 @@ def read_edge_list(path: Path, nodes: int) -> nx.Graph:
                 )
         if ends[0] == ends[1]:
             raise HedgerowError(f"{path}, line {line}: node {ends[0]:g} is joined to itself")
-        if count >= MAX_EDGES:
-            raise HedgerowError(f"{path}, line {line}: the limit is {MAX_EDGES} edges")
         graph.add_edge(*map(int, ends))
     return graph

@@ -1,0 +1,72 @@
+"""One deployed site's own data: described without its rows, then encoded to the agreed schema."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from hedgerow.errors import HedgerowError
+from hedgerow.tasks import selection
+from hedgerow.tasks.data import (
+    DataSettings,
+    all_classes,
+    read_source,
+    select,
+    shards,
+    stated_classes,
+)
+from hedgerow.tasks.datasets import Dataset, Examples, class_numbers
+from hedgerow.tasks.schema import MAX_CLASSES, Description, Schema, in_natural_order
+from hedgerow.tasks.sources.base import Pool
+
+LEAST_ROWS = 5
+"""A site names no class or category that fewer of its rows share."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """One client's shard in the simulation of `clients` clients with this `seed`."""
+
+    client: int
+    clients: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.client < self.clients:
+            raise HedgerowError(f"there is no share {self.client}: use 0 to {self.clients - 1}")
+
+
+def describe_site(data: DataSettings, share: Share | None = None) -> str:
+    """Return the JSON that `agree` takes."""
+    train, _ = _held(data, share)
+    stated = tuple(stated_classes(data))
+    common = [name for name, count in Counter(train.labels).items() if count >= LEAST_ROWS]
+    if not stated:
+        selection.check_names(common)
+        if len(common) > MAX_CLASSES:
+            raise HedgerowError(f"the limit is {MAX_CLASSES} classes: check data.label")
+    return Description(
+        classes=stated or in_natural_order(common),
+        all_classes=bool(stated),
+        inputs=train.inputs.describe(train.rows, LEAST_ROWS),
+    ).to_json()
+
+
+def load_site(data: DataSettings, schema: Schema, share: Share | None = None) -> Dataset:
+    """Encode the site's examples. A very small site may have none to test on."""
+    return Dataset.of(*_held(data, share), schema)
+
+
+def load_test_set(data: DataSettings, schema: Schema) -> Examples:
+    """For a server: the data set's test split if it has one, and otherwise all of it."""
+    source = read_source(data)
+    test = selection.capped(source.test or source.train, data.max_test)
+    selection.check_labels(test, schema.classes, "test")
+    return Examples.of(test, schema)
+
+
+def _held(data: DataSettings, share: Share | None) -> tuple[Pool, Pool]:
+    train, test = select(data)
+    if share is None:
+        return train, test
+    labels = class_numbers(train, all_classes(data))
+    rows = shards(train, labels, data, share.clients, share.seed)[share.client]
+    return train[rows], test[share.client :: share.clients]

@@ -1,0 +1,1 @@
+"""The readers behind `data.name`. They know nothing of tensors."""

@@ -1,0 +1,156 @@
+"""Reads one column's cells as text, numbers or dates."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from hedgerow.errors import HedgerowError
+from hedgerow.tasks.schema import MAX_MAGNITUDE, tidy
+from hedgerow.tasks.sources.base import Names
+from hedgerow.tasks.sources.sheets import Sheet
+from hedgerow.text_tables import Cells, are_numbers, matches, parse_numbers
+
+_UNKNOWN = r"|\?|n/?a|<na>|nan|null|#(n/a|div/0!|value!|ref!|name\?|num!|null!)"
+_NO_LABEL = re.compile(_UNKNOWN, re.IGNORECASE)
+_NO_NUMBER = rf"(?i)^({_UNKNOWN}|none|nat|missing|unknown|\.|[-\x{{2013}}\x{{2014}}]+)$"
+_CURRENCIES = "$€£¥₹"
+_WHOLE = re.compile(r"-?[0-9]+(\.[0-9]+|,0{1,2})([eE]\+?[0-9]{1,2})?")
+
+_TIME = r"((T|,? )\d{1,2}:\d\d.*)?$"
+_YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)"
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = (
+    rf"(?i)({_YEAR_LAST}|^\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}"
+    rf"|^(\d{{1,2}}[- ]{_MONTH}|{_MONTH} \d{{1,2}}),?[- ](\d{{4}}|\d\d)){_TIME}"
+)
+
+
+class ColumnReader:
+    """Works on the distinct cells, which are often few, and spreads the result over the rows."""
+
+    def __init__(self, sheet: Sheet, name: str, day_first: bool | None = None) -> None:
+        self._sheet, self._name, self._day_first = sheet, name, day_first
+        column = sheet.cells[name]
+        try:
+            encoded = column.cast(pa.large_string()).fill_null("").combine_chunks()
+        except pa.ArrowException as error:
+            raise HedgerowError(
+                f"{sheet.name}: the column {name!r} holds {column.type}, not numbers, dates or "
+                "text: add it to data.ignore"
+            ) from error
+        encoded = encoded.dictionary_encode()
+        self._codes, self._cells = np.asarray(encoded.indices), encoded.dictionary
+        if names := sheet.code_names.get(name):
+            coded = {str(code): text for code, text in enumerate(names)}
+            self._cells = pa.array([coded.get(code, "") for code in self._cells.to_pylist()])
+        if matches(self._cells, "[^!-~]").any():
+            self._cells = pa.array(map(tidy, self._cells.to_pylist()), pa.large_string())
+
+    def texts(self) -> Names:
+        """Return each row's category, or "" for none."""
+        return self._spread([_canonical(cell.casefold()) for cell in self._cells.to_pylist()])
+
+    def labels(self) -> Names:
+        """Return each row's class or client, or "" for none."""
+        cells = self._cells.to_pylist()
+        if self._name in self._sheet.code_names:
+            return self._spread(cells)
+        return self._spread(["" if _NO_LABEL.fullmatch(c) else _canonical(c) for c in cells])
+
+    @cached_property
+    def tally(self) -> NDArray[np.int64]:
+        """How many rows hold a number, a date, and other text."""
+        kinds = (self._numeric, self._dated, self._present & ~self._numeric & ~self._dated)
+        counts = np.array([kind[self._codes].sum() for kind in kinds])
+        return np.array([0, 0, counts.sum()]) if self._name in self._sheet.code_names else counts
+
+    def numbers(self) -> NDArray[np.float64]:
+        """Return each row's number, or NaN for none."""
+        return self._values[self._codes]
+
+    @cached_property
+    def _values(self) -> NDArray[np.float64]:
+        if self.tally[1] > self.tally[0]:
+            values, kind = self._days(), "date"
+        else:
+            remedy = 'set data.decimal to "." or ","'
+            values, kind = (
+                parse_numbers(self._bare, self._at, self._sheet.decimal, remedy),
+                "number",
+            )
+            values[matches(self._cells, "%$")] /= 100
+        for place in np.flatnonzero(self._present & ~(abs(values) <= MAX_MAGNITUDE))[:1]:
+            raise HedgerowError(
+                f"{self._at(place)}: {self._quote(place)} is not a usable {kind}: correct it or "
+                "leave it empty, or add the column to data.categorical or data.ignore"
+            )
+        return values
+
+    @cached_property
+    def _present(self) -> NDArray[np.bool_]:
+        return ~matches(self._cells, _NO_NUMBER)
+
+    @cached_property
+    def _bare(self) -> Cells:
+        """The cells without a percent sign, or the sign of one currency."""
+        if not matches(self._cells, f"[%\u2212{_CURRENCIES}]").any():
+            return self._cells
+        sign = next((s for s in _CURRENCIES if matches(self._cells, f"[{s}]").any()), "$")
+        bare = pc.replace_substring(self._cells, "\u2212", "-")
+        return pc.replace_substring_regex(bare, f"^(-?)[{sign}] ?| ?[%{sign}]$", r"\1")
+
+    @cached_property
+    def _numeric(self) -> NDArray[np.bool_]:
+        return are_numbers(self._bare)
+
+    @cached_property
+    def _dated(self) -> NDArray[np.bool_]:
+        return matches(self._cells, _DATE)
+
+    def _days(self) -> NDArray[np.float64]:
+        import pandas as pd
+
+        dates = pd.Series(self._cells.to_pylist(), dtype=object).where(self._dated, "")
+        first, second = (dates.str.extract(_YEAR_LAST)[n].astype(float) for n in (0, 1))
+        day_first = self._day_first
+        if day_first is None and ((first > 12).any() or (second > 12).any()):
+            day_first = bool((first > 12).sum() >= (second > 12).sum())
+        if day_first is None:
+            # Nobody writes the month first with points.
+            unsure = first.notna() & (first != second) & ~dates.str.match(r"\d+\.")
+            for place in np.flatnonzero(unsure)[:1]:
+                raise HedgerowError(
+                    f"{self._at(place)}: {self._quote(place)} could start with the day or the "
+                    "month: set data.day-first to true or false"
+                )
+            day_first = True
+        ordered = dates.str.replace(
+            _YEAR_LAST, r"\2/\1/\3" if day_first else r"\1/\2/\3", regex=True
+        )
+        # pandas would swap the day and the month of a date that fits only so.
+        ordered = ordered.mask((second if day_first else first) > 12, "")
+        times = pd.to_datetime(ordered, format="mixed", utc=True, errors="coerce")
+        seconds = times.dt.tz_localize(None).to_numpy("datetime64[s]")
+        return np.asarray((seconds - np.datetime64("1899-12-30")) / np.timedelta64(1, "D"))
+
+    def _spread(self, texts: list[str]) -> Names:
+        return np.array(texts, object)[self._codes]
+
+    def _at(self, place: int) -> str:
+        return f"{self._sheet.where(int(np.argmax(self._codes == place)))}, column {self._name!r}"
+
+    def _quote(self, place: int) -> str:
+        return repr(self._cells[place].as_py()[:40])
+
+
+def _canonical(cell: str) -> str:
+    """Undo what spreadsheets do to names: TRUE is true, and 12.0 is 12."""
+    if cell.lower() in ("true", "false"):
+        return cell.lower()
+    if _WHOLE.fullmatch(cell) and (value := float(cell.replace(",", "."))).is_integer():
+        return str(int(value))
+    return cell
