@@ -30,6 +30,7 @@ MARKERS = "osD^vP<>X"
 
 _DASHES = ("-", "--", ":", "-.")
 _LETTERS_AN_INCH = 14
+_LOG_SPAN = 300
 _LINE_INCHES = 0.18
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -103,13 +104,16 @@ def plot_series(axes: Axes, series: Sequence[Series], metric: Metric, marked: bo
             else:
                 axes.fill_between(x, y - spread, y + spread, color=colour, alpha=0.16, lw=0)
     low, high = axes.get_ylim()
-    if not metric.is_rate:
-        low, high = min(0, low), high * 1.05
-    elif "accuracy" in metric.key:  # rivals may lie a point apart, so show only the tenths in use
-        low, high = max(-0.02, np.floor(10 * low) / 10), min(1.02, np.ceil(10 * high) / 10)
+    if "accuracy" in metric.key:  # rivals may lie a point apart, so show only the tenths in use
+        axes.set_ylim(max(-0.02, np.floor(10 * low) / 10), min(1.02, np.ceil(10 * high) / 10))
+    elif metric.is_rate:
+        axes.set_ylim(-0.02, 1.02)
+    elif axes.dataLim.ymax > _LOG_SPAN * axes.dataLim.ymin > 0:  # an attack can blow a loss up
+        axes.set_yscale("log")
+        axes.minorticks_off()
+        axes.yaxis.set_major_formatter("{x:g}")
     else:
-        low, high = -0.02, 1.02
-    axes.set_ylim(low, high)
+        axes.set_ylim(min(0, low), high * 1.05)
     measure(axes.yaxis, metric)
     legend(axes, handles)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from itertools import zip_longest
 from pathlib import Path
+from textwrap import shorten
 
 from hedgerow.experiments.report import probes, study, trends
 from hedgerow.experiments.report.comparisons import comparisons
@@ -52,8 +53,8 @@ def _warnings(sweep: Sweep, trials: Sequence[Trial]) -> list[str]:
     if gaps := Counter(trial.status for trial in trials if not trial.result):
         counts = ", ".join(f"{count} {status}" for status, count in gaps.items())
         warnings.append(
-            f"Incomplete: {counts}, of {counted(len(trials), 'run')}. They are in no mean, and * "
-            "marks each result that lacks one."
+            f"Incomplete: no result from {gaps.total()} of {counted(len(trials), 'run')} "
+            f"({counts}). A mean that lacks one is marked *."
         )
     if stalled := sum(trial.status == "stalled" for trial in trials):
         warnings.append(
@@ -85,6 +86,9 @@ def _charts(planned: Sequence[Setting]) -> Iterator[Section]:
         about += " A defence's worst case is its worst mean under any of the attacks."
     for defense in dict.fromkeys(s.labels[DEFENSE] for s in planned if s.stands_for_any):
         about += f" The runs of {defense} stand for every attack."
+    contexts = study.grouped(settings, CONTEXT).items()
+    if empty := [name for name, its in contexts if name and not any(s.results for s in its)]:
+        about += f" No result, and so no chart: {shorten('; '.join(empty), 300)}."
     folded = bool(axes) and not has_attacks  # the lines above then say as much
     yield Section("Final accuracy", about, compared(ACCURACY), folded=folded)
     yield Section("Backdoors", "The share of triggered inputs that are misled.", compared(BACKDOOR))

@@ -98,7 +98,9 @@ class Setting:
 
     def name(self, *roles: str, without: str | None = None) -> str:
         return ", ".join(
-            str(value) if isinstance(value, str) and "." not in axis else f"{axis} = {shown(value)}"
+            value
+            if isinstance(value, str) and "." not in axis
+            else f"{axis.removeprefix(f'{role}.')} = {shown(value)}"
             for role in roles
             for axis, value in self.labels.items()
             if role_of(axis) == role and axis != without

@@ -6,8 +6,9 @@ from functools import partial
 from math import nan
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from hedgerow.experiments.report import drawing
 from hedgerow.experiments.report.content import Chart, Table, titled, wrapped
@@ -23,7 +24,8 @@ _NOUNS = {
     "shift.q": "budget q",
 }
 _LOG_SPAN = 30
-_MAX_TICKS = 9
+_TICK_ROOM = 0.1
+"""The share of an axis that a label needs."""
 
 
 def numeric_axes(settings: Sequence[Setting]) -> list[str]:
@@ -123,11 +125,11 @@ def _draw_trend(series: Sequence[Series], axis: str, metric: Metric, axes: Axes)
     if is_log:
         axes.set_xscale("log")
     drawing.plot_series(axes, series, metric, marked=True)
-    if len(values) <= _MAX_TICKS:
+    gaps = np.diff(np.log(values) if is_log else values)
+    if gaps.min() >= _TICK_ROOM * gaps.sum():
         axes.set_xticks(values)
     axes.minorticks_off()
     is_share = axis == "attack.fraction"
-    plain = FuncFormatter(lambda value, _: f"{value:g}")
-    axes.xaxis.set_major_formatter(PercentFormatter(1) if is_share else plain)
+    axes.xaxis.set_major_formatter(PercentFormatter(1) if is_share else "{x:g}")
     label = wrapped(noun(axis), 50, 1)
     axes.set_xlabel(label[0].upper() + label[1:] if axis in _NOUNS else label)
