@@ -18,6 +18,7 @@ from hedgerow.experiments.report.history import History
 
 _MEASURES = ("cosine", "energy", "entropy")
 _NOISE = -1
+_LOG_SPAN = 30
 _MAX_VECTOR_MARKS = 2000
 
 Norms = Mapping[str, Sequence[float]]
@@ -113,6 +114,11 @@ def violins(title: str, groups: Mapping[str, Norms]) -> Chart:
                 axes.vlines(at, *np.percentile(values, [25, 75]), color=INK, lw=1.5)
                 axes.plot(at, np.median(values), "o", color=ROLE_COLOURS[role], mec=INK, ms=5)
                 handles[role] = drawing.dot(ROLE_COLOURS[role])
+        medians = [np.median(values) for norms in groups.values() for values in norms.values()]
+        least = min((median for median in medians if median > 0), default=np.inf)
+        if axes.dataLim.ymax > _LOG_SPAN * least:  # one attack would flatten all the rest
+            axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(least)))
+            axes.yaxis.set_major_formatter("{x:g}")
         axes.set_xticks(range(len(groups)), [wrapped(name, 12) for name in groups])
         axes.set(xlim=(-0.6, len(groups) - 0.4), ylabel="Norm of the response")
         axes.tick_params(axis="x", length=0)
