@@ -5,11 +5,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from math import isfinite
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 from flwr.app import ConfigRecord, RecordDict
 
 from hedgerow.deploy.site import Site
@@ -28,6 +26,7 @@ from hedgerow.records import from_record, from_tensors, to_tensors
 from hedgerow.seeds import derive_seed
 from hedgerow.storage.files import make_folder, replace_file
 from hedgerow.storage.state import load_state, save_state
+from hedgerow.tasks.model_file import model_bytes
 from hedgerow.topologies.edges import Edges
 
 Connect = Callable[[], AbstractContextManager[PeerLink]]
@@ -113,11 +112,11 @@ class _Peer:
             for sender, edge in self._inbound.items()
         }
         model = nodes.progress.models, nodes.progress.private
-        accuracy = float(task.evaluate(*model)[0])
-        shift = config.shift if nodes.progress.stepped == config.rounds else None
+        can_score = len(task.test.labels) > 0
+        shift = config.shift if nodes.progress.stepped == config.rounds and can_score else None
         return Report(
             **vars(activity),
-            accuracy=accuracy if isfinite(accuracy) else None,
+            accuracy=float(task.evaluate(*model)[0]) if can_score else None,
             shifted=shift.accuracies(task, *model) if shift else {},
             refused=refused,
         )
@@ -128,9 +127,8 @@ class _Peer:
         statistics = {n: progress.private[n][0].cpu().numpy() for n in task.classifier.statistics}
         model = task.layout.unflatten(progress.models[0].cpu().numpy(), statistics)
         make_folder(self._folder)
-        replace_file(
-            self._folder / "model.safetensors", safetensors.numpy.save(model), private=True
-        )
+        file = model_bytes(task.classifier, task.schema, model)
+        replace_file(self._folder / "model.safetensors", file, private=True)
         saved = {
             "seed": self._seed,
             "progress": to_tensors(wire.write_progress(self._nodes)),

@@ -24,7 +24,7 @@ from hedgerow.gossip.peers.transport import (
     Terms,
 )
 
-LOGGER = logging.getLogger("hedgerow.peers")
+LOGGER = logging.getLogger("flwr.hedgerow")
 
 # A neighbour in step calls once a round.
 BURST, CALLS_A_ROUND, CALLS_A_SECOND = 50, 2, 20
