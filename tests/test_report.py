@@ -231,7 +231,13 @@ def test_a_killed_run_is_labelled_and_scored_from_its_log(central):
 
 def test_a_deployed_runs_names_and_errors_stay_text(central):
     def deploy(line):
-        line.update(accuracy=None, loss=None, notes={}, admitted=[1], refused={"0": HOSTILE})
+        line.update(
+            accuracy=None,
+            loss=1e308 ** (line["round"] > 1),
+            notes={},
+            admitted=[1],
+            refused={"0": HOSTILE},
+        )
 
     edit(central / "rounds.jsonl", deploy)
     unknown = dict.fromkeys(("accuracy", "tpr", "fpr", "attackers"))
@@ -357,6 +363,19 @@ def test_unlike_configs_under_one_label_are_not_averaged(sweep):
     before = heat_map(sweep, 0.5)
     edit(sweep / "sweep.json", hide_the_share)
     assert heat_map(sweep, 0.5) == before
+
+
+def test_a_crowded_chart_is_cut_into_parts_that_lose_no_series(sweep):
+    def crowd(manifest):
+        first = manifest["cells"][0]
+        manifest["axes"] = {"defense": [f"rule {number}" for number in range(30)]}
+        manifest["cells"] = [
+            first | {"labels": {"defense": d}} for d in manifest["axes"]["defense"]
+        ]
+
+    edit(sweep / "sweep.json", crowd)
+    parts = [chart(sweep_report(sweep), f"Accuracy: sign-flip (part {n})").data for n in (1, 2)]
+    assert [row[0] for part in parts for row in part.rows] == [f"rule {n}" for n in range(30)]
 
 
 def test_a_run_under_any_attack_stands_for_each(sweep):

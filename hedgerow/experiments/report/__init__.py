@@ -15,14 +15,11 @@ from hedgerow.experiments.sweep_folder import MANIFEST, is_sweep
 
 def write_report(source: Path, out: Path, formats: Sequence[str], panels: int) -> Path:
     """Return the page's path. Each section draws at most `panels` charts."""
-    page = Page(formats, panels)
-    if is_sweep(source):
-        page.build(sweep_report(source))
-    elif SavedRun(source).exists():
-        with reading(source):
-            page.build(run_report(source))
-    else:
+    if not (is_sweep(source) or SavedRun(source).exists()):
         lack = f"it has neither config.toml nor {MANIFEST}" if source.is_dir() else "no such folder"
         raise HedgerowError(f"{source} is not a run or a sweep: {lack}")
+    page = Page(formats, panels)
+    with reading(source):
+        page.build(sweep_report(source) if is_sweep(source) else run_report(source))
     write_own_files(out, page.files)
     return out / PAGE

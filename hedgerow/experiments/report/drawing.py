@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from hedgerow.experiments.report.content import Chart, wrapped
 from hedgerow.experiments.report.metrics import Metric
@@ -31,6 +31,7 @@ MARKERS = "osD^vP<>X"
 _DASHES = ("-", "--", ":", "-.")
 _LETTERS_AN_INCH = 14
 _LOG_SPAN = 300
+_HUGE = 1e100  # sites may report any loss, and an axis overflows near the largest float
 _LINE_INCHES = 0.18
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -94,7 +95,7 @@ def look(index: int) -> dict[str, Any]:
 def plot_series(axes: Axes, series: Sequence[Series], metric: Metric, marked: bool) -> None:
     handles: dict[str, Artist] = {}
     for one in series:
-        x, y = np.asarray(one.x, float), np.asarray(one.y, float)
+        x, y = np.asarray(one.x, float), np.clip(one.y, -_HUGE, _HUGE)
         plain = {} if marked or len(x) == 1 else {"marker": ""}
         [handles[one.label]] = axes.plot(x, y, lw=1.6, ms=4, **{**one.look, **plain})
         if one.spread is not None:
@@ -127,7 +128,11 @@ def measure(axis: Axis, metric: Metric) -> None:
     axis.set_label_text(metric.label)
     axis.grid(True)
     if metric.is_rate:
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(percent)
+
+
+def percent(rate: float, _: object) -> str:
+    return f"{round(100 * rate, 6):g}%"
 
 
 def count_along(axis: Axis, label: str) -> None:

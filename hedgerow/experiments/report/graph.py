@@ -15,7 +15,7 @@ from hedgerow.topologies.edges import Edges
 
 _TITLE = "The gossip graph"
 _MAX_NAMED, _MAX_ARRANGED = 40, 200
-_MAX_VECTOR_LINKS, _MAX_LINKS = 1000, 20_000
+_MAX_VECTOR_LINKS, _MAX_LINKS = 1000, 5000
 _MAX_SIDE = 250
 
 
@@ -76,19 +76,20 @@ def _links(run: History, edges: Edges) -> Chart:
     def draw(axes: Axes) -> None:
         places = _places(nodes, pairs)
         hostile = (roles == ATTACKER)[pairs].any(axis=1)
+        heavy = len(pairs) > _MAX_VECTOR_LINKS
         crowding = float(np.clip(np.sqrt(60 / len(pairs)), 0.12, 1))
         links = LineCollection(
             list(places[pairs]),
             colors=np.where(hostile, ROLE_COLOURS[ATTACKER], MUTED).tolist(),
             linewidths=2.4 * crowding * weights / weights.max(),
             alpha=0.55 * np.sqrt(crowding),
-            rasterized=len(pairs) > _MAX_VECTOR_LINKS,
+            rasterized=heavy,
         )
         axes.add_collection(links)
         area = 210 if nodes <= _MAX_NAMED else max(3, 3500 / nodes)
         for role in kinds:
-            marks = {"c": ROLE_COLOURS[role], "lw": 0, "rasterized": nodes > _MAX_ARRANGED}
-            axes.scatter(*places[roles == role].T, s=area, zorder=3, **marks)
+            x, y = places[roles == role].T
+            axes.scatter(x, y, area, ROLE_COLOURS[role], lw=0, zorder=3, rasterized=heavy)
         for node, (x, y) in enumerate(places if nodes <= _MAX_NAMED else ()):
             axes.text(x, y, str(node), c="white", size=8, ha="center", va="center_baseline")
         axes.set_aspect("equal", "datalim")

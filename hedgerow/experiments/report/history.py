@@ -82,4 +82,4 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError, ArithmeticError) as error:
-        raise HedgerowError(f"the run in {path} is damaged: {error!r}") from error
+        raise HedgerowError(f"a record in {path} is damaged: {error!r}") from error

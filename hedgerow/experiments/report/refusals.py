@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
 from hedgerow.experiments.report import drawing
-from hedgerow.experiments.report.content import Chart, Section, Table, wrapped
+from hedgerow.experiments.report.content import Chart, Section, Table, printable
 from hedgerow.experiments.report.drawing import ATTACKER, HONEST, UNKNOWN, Series
 from hedgerow.experiments.report.history import History
 from hedgerow.experiments.report.metrics import REFUSED
@@ -100,7 +100,7 @@ def _pixels(
 
 def _label_rows(axes: Axes, run: History, clients: list[int]) -> None:
     rows = range(0, len(clients), -(-len(clients) // _MAX_NAMED))
-    axes.set_yticks(rows, [wrapped(run.name(clients[row]), 18, 1) for row in rows], size=7.5)
+    axes.set_yticks(rows, [_brief(run.name(clients[row])) for row in rows], size=7.5)
     axes.tick_params(axis="y", length=0)
     if len(clients) <= _MAX_NAMED:
         axes.hlines(np.arange(len(clients)) + 0.5, 0.5, run.rounds + 0.5, color="white", lw=0.6)
@@ -119,6 +119,12 @@ def _label_rows(axes: Axes, run: History, clients: list[int]) -> None:
         if first:
             axes.axhline(first - 0.5, color=drawing.INK, lw=1.2)
         first += count
+
+
+def _brief(name: object) -> str:
+    """Sites' names often differ only at the end."""
+    text = printable(name)
+    return text if len(text) <= 21 else f"{text[:10]}…{text[-10:]}"
 
 
 def _each(run: History) -> Iterator[tuple[object, ...]]:

@@ -18,6 +18,7 @@ DEFENSE, ATTACK, CONTEXT = ROLES = ("defense", "attack", "context")
 """What an axis describes."""
 SEED = "seed"
 NOT_RUN = "not run"
+_MAX_SERIES = 27
 
 Labels = Mapping[str, Any]
 
@@ -155,7 +156,18 @@ def panels(settings: Sequence[Setting], without: str | None = None) -> Panels:
     for setting in settings:
         chart = found[setting.name(*rest, without=without)]
         chart[setting.name(role, without=without)].append(setting)
-    return found
+    return _divided(found)
+
+
+def _divided(charts: Panels) -> Panels:
+    """Cut up each chart that has more series than can be told apart."""
+    parts: Panels = {}
+    for title, series in charts.items():
+        names = list(series)
+        for start in range(0, len(names), _MAX_SERIES):
+            number = f" (part {start // _MAX_SERIES + 1})" * (len(names) > _MAX_SERIES)
+            parts[(title + number).strip()] = {n: series[n] for n in names[start:][:_MAX_SERIES]}
+    return parts
 
 
 def grouped(settings: Iterable[Setting], *roles: str) -> dict[str, list[Setting]]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
 from hedgerow.experiments.report import drawing
 from hedgerow.experiments.report.content import Chart, Table, titled, wrapped
@@ -130,6 +129,6 @@ def _draw_trend(series: Sequence[Series], axis: str, metric: Metric, axes: Axes)
         axes.set_xticks(values)
     axes.minorticks_off()
     is_share = axis == "attack.fraction"
-    axes.xaxis.set_major_formatter(PercentFormatter(1) if is_share else "{x:g}")
+    axes.xaxis.set_major_formatter(drawing.percent if is_share else "{x:g}")
     label = wrapped(noun(axis), 50, 1)
     axes.set_xlabel(label[0].upper() + label[1:] if axis in _NOUNS else label)
