@@ -14,13 +14,14 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 import torch
 
-from benchmarks.flower import flwr_run, private_flower
+from benchmarks.flower import flwr_run, private_flower, processes_of
 from hedgerow.cli import app
 from hedgerow.experiments.saved_run import SavedRun
 from hedgerow.server_app.in_process import run_in_process
@@ -107,60 +108,71 @@ def on_a_full_disk(keys: Keys, folder: Path, room: int, log: Path) -> Iterator[s
 
 
 def through_flwr(keys: Keys, folder: Path) -> Iterator[str]:
-    """Kill the SuperLink, the ServerApp and Ray together, a few lines into the run."""
-    keys, run = {**keys, "out": str(folder)}, SavedRun(folder)
+    """Strike two lines further on each time. `flwr stop` ends in the second of these faults."""
+    keys, run = {**keys, "out": str(folder), "resume": True}, SavedRun(folder)
+    command = flwr_run(keys, supernodes=1)
+    for victim, number in (
+        ("ray::ClientAppActor", signal.SIGKILL),
+        ("flwr-simulation", signal.SIGINT),
+        ("", signal.SIGKILL),
+    ):
+        target = len(list(run.lines())) + 2
+        with private_flower() as environment:
+            client = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+            while len(list(run.lines())) < target:
+                assert client.poll() is None, "flwr run ended early"
+                time.sleep(0.02)
+            victims = [p for p in processes_of(environment) if victim in " ".join(p.cmdline())]
+            assert victims, f"no {victim} is running"
+            for process in victims:
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
+            client.wait(120)
+        yield f"{number.name} to {victim or 'all'} with {moment(folder)}"
     with private_flower() as environment:
-        command = flwr_run(keys, supernodes=1)
-        client = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-        while len(list(run.lines())) < 2:
-            assert client.poll() is None, "flwr run ended early"
-            time.sleep(0.02)
-    client.wait()
-    yield f"{moment(folder)}, {len(list(run.lines()))} lines"
-    with private_flower() as environment:
-        command = flwr_run({"out": str(folder), "resume": True}, supernodes=1)
         subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
+
+
+def check(title: str, keys: Keys, folder: Path, trials: list[Iterator[str]]) -> None:
+    with TemporaryDirectory() as unbroken, redirect_stdout(None):
+        run_in_process({**keys, "out": unbroken})
+        expected = outcome(Path(unbroken))
+    moments: Counter[str] = Counter()
+    for trial in trials:
+        moments.update(trial)
+        assert outcome(folder) == expected, f"{title}: the runs differ"
+        shutil.rmtree(folder)
+    counts = ", ".join(f"{count} {when}" for when, count in moments.most_common())
+    print(f"{title}: {len(trials)} runs equal after {moments.total()} stops ({counts})", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=100, help="for each mode and signal")
+    parser.add_argument("--runs", type=int, default=25, help="for each mode and signal")
     parser.add_argument("--disk", type=Path, help="an empty filesystem of about 1 MB, to fill")
-    parser.add_argument("--flwr", action="store_true", help="also kill and resume `flwr run`")
+    parser.add_argument("--flwr", action="store_true", help="also break and resume `flwr run`")
     options = parser.parse_args()
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     os.environ["OMP_NUM_THREADS"] = "1"
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     for mode, keys in RUNS.items():
         with TemporaryDirectory() as scratch:
-            compare(mode, keys, Path(scratch), options)
-
-
-def compare(mode: str, keys: Keys, scratch: Path, options: argparse.Namespace) -> None:
-    log, folder = scratch / "log", scratch / "broken"
-    with redirect_stdout(None):  # here, so that the forks find everything loaded
-        run_in_process({**keys, "out": str(scratch / "unbroken")})
-    began = time.perf_counter()
-    finish({**keys, "out": scratch / "timed"}, log)
-    within, expected = 1.2 * (time.perf_counter() - began), outcome(scratch / "unbroken")
-
-    def check(fault: str, place: Path, trials: list[Iterator[str]]) -> None:
-        moments: Counter[str] = Counter()
-        for trial in trials:
-            moments.update(trial)
-            assert outcome(place) == expected, f"{mode} differs after {fault}"
-            shutil.rmtree(place)
-        counts = ", ".join(f"{count} {when}" for when, count in moments.most_common())
-        print(f"{mode}, {fault}: {len(trials)} runs equal after {moments.total()} stops ({counts})")
-
-    for number in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM):
-        trials = [signalled(keys, folder, number, within, log) for _ in range(options.runs)]
-        check(number.name, folder, trials)
-    if options.disk:
-        place, rooms = options.disk / "run", range(0, 2**17, 2**12)
-        check("a full disk", place, [on_a_full_disk(keys, place, room, log) for room in rooms])
-    if options.flwr:
-        check("SIGKILL under flwr run", folder, [through_flwr(keys, folder)])
+            log, folder = Path(scratch, "log"), Path(scratch, "broken")
+            with redirect_stdout(None):  # in this process, so that its forks find all loaded
+                run_in_process({**keys, "out": f"{scratch}/warm"})
+            began = time.perf_counter()
+            finish({**keys, "out": f"{scratch}/timed"}, log)
+            within = 1.2 * (time.perf_counter() - began)
+            for number in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM):
+                trials = [signalled(keys, folder, number, within, log) for _ in range(options.runs)]
+                check(f"{mode}, {number.name}", keys, folder, trials)
+            if options.disk:
+                place, rooms = options.disk / "run", range(0, 2**17, 2**12)
+                trials = [on_a_full_disk(keys, place, room, log) for room in rooms]
+                check(f"{mode}, a full disk", keys, place, trials)
+            if options.flwr:
+                longer = {**keys, "rounds": 8 * keys["rounds"]}
+                check(f"{mode}, flwr run", longer, folder, [through_flwr(longer, folder)])
 
 
 if __name__ == "__main__":
