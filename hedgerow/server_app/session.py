@@ -87,10 +87,6 @@ def complete(driver: Driver, config: Config, folder: RunFolder) -> None:
         if is_stalled(tally.admitting):
             raise NobodyAdmittedError("training stalled: nobody was admitted in the last rounds")
         close("completed")
-    except (KeyboardInterrupt, SystemExit):  # Flower's own signal handlers exit
-        close("interrupted")
-        print(f"stopped after round {checkpoint.round}: resume {folder.path}", file=sys.stderr)
-        raise
     except Exception as error:
         details["error"] = str(error)
         try:
@@ -98,4 +94,8 @@ def complete(driver: Driver, config: Config, folder: RunFolder) -> None:
         except HedgerowError:  # a full disk, which must not hide the first error
             with suppress(HedgerowError):
                 folder.write_summary("failed", details | tally.summary())
+        raise
+    except BaseException:  # a signal, or Flower's word that the run was stopped
+        close("interrupted")
+        print(f"stopped after round {checkpoint.round}: resume {folder.path}", file=sys.stderr)
         raise
