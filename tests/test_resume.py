@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count, pairwise
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from benchmarks.kills import RUNS, outcome
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments import run_folder
 from hedgerow.experiments.keys import resolve
+from hedgerow.experiments.origin import Origin
 from hedgerow.experiments.run_folder import RunFolder
 from hedgerow.experiments.saved_run import SavedRun
 from hedgerow.storage import files
@@ -29,6 +31,14 @@ from tests.test_runs import hedgerow
 RELEASED = Path(__file__).with_name("format1")
 """Runs of release 0.1.0, stopped halfway."""
 SHORT = {"central": RUNS["central"] | {"rounds": 2}, "gossip": RUNS["gossip"] | {"rounds": 4}}
+FROZEN_MODEL = """
+from torch import nn
+
+def build(shape, classes):
+    layer = nn.Linear(64, classes)
+    nn.init.constant_(layer.bias, {bias}).requires_grad_(False)
+    return nn.Sequential(nn.Flatten(), layer)
+"""
 in_both_modes = pytest.mark.parametrize("keys", SHORT.values(), ids=SHORT)
 
 
@@ -195,6 +205,18 @@ def test_data_may_move_but_not_change(run, tmp_path):
     assert_refused(finished.path, "data set is not the", "--set", f"data.path={tmp_path}/changed")
     moved = {"out": str(finished.path), "resume": True, "data.path": str(tmp_path / "moved")}
     assert run(moved).model == finished.model
+
+
+def test_frozen_weights_may_not_change(tmp_path):
+    for name in ("first", "changed"):
+        (tmp_path / f"{name}.py").write_text(FROZEN_MODEL.format(bias=len(name)))
+    first, changed = (
+        Origin.of(config, config.task(), None)
+        for name in ("first", "changed")
+        for config in [resolve({"model.name": f"{name}:build", "model.path": str(tmp_path)})]
+    )
+    with pytest.raises(HedgerowError, match="the model is not the one"):
+        replace(changed, keys=first.keys).check_same_as(first)
 
 
 @pytest.mark.parametrize(("mode", "accuracy"), [("central", 0.944), ("gossip", 0.924)])

@@ -13,12 +13,12 @@ from hedgerow.errors import HedgerowError
 from hedgerow.experiments.config import Config
 from hedgerow.experiments.dotted import Keys, flatten
 from hedgerow.experiments.keys import resolve
+from hedgerow.tasks.classifier import Classifier
 from hedgerow.tasks.task import Task
 from hedgerow.topologies.edges import Edges
 
-FREE_ON_RESUME = {"device", "timeout", "peers.timeout", "peers.leg"} | {
-    f"{table}.path" for table in ("data", "model", "topology")
-}
+_PATHS = ("data.path", "data.test-path", "data.schema-path", "model.path", "topology.path")
+FREE_ON_RESUME = {"device", "timeout", "peers.timeout", "peers.leg", *_PATHS}
 """Files may move, since what they hold is compared instead."""
 
 
@@ -29,14 +29,13 @@ class Origin:
     """Of what the keys only name."""
 
     @classmethod
-    def of(cls, config: Config, task: Task | None, edges: Edges | None) -> "Origin":
-        checksums = {}
-        if task:
-            tensors = (task.train.inputs, task.train.labels, task.test.inputs, task.test.labels)
-            checksums["data set"] = _checksum(map(_tensor_checksum, tensors))
-            checksums["split among clients"] = _checksum(task.shards)
-            shapes = [(name, array.shape, array.dtype.name) for name, array in task.initial.items()]
-            checksums["model"] = zlib.crc32(repr(shapes).encode())
+    def of(cls, config: Config, task: Task, edges: Edges | None) -> "Origin":
+        tensors = (task.train.inputs, task.train.labels, task.test.inputs, task.test.labels)
+        checksums = {
+            "data set": _checksum(map(_tensor_checksum, tensors)),
+            "split among clients": _checksum(task.shards),
+            "model": _model_checksum(task.classifier),
+        }
         if edges:
             checksums["graph"] = _checksum([edges.senders, edges.receivers])
         return cls(flatten(config.tables()), checksums)
@@ -53,6 +52,15 @@ def check_same_config(first: Config, config: Config) -> None:
     for key in sorted((was.keys() | now.keys()) - FREE_ON_RESUME):
         if was.get(key) != now.get(key):
             raise HedgerowError(f"{key} = {now.get(key)!r}, but the run has {was.get(key)!r}")
+
+
+def _model_checksum(classifier: Classifier) -> int:
+    """Of what a checkpoint relies on and does not hold: the shapes, and the frozen weights."""
+    trained = classifier.initial
+    shapes = [(name, array.shape, array.dtype.name) for name, array in trained.items()]
+    saved = set(map(id, trained.values()))
+    frozen = [array for array in classifier.whole(trained).values() if id(array) not in saved]
+    return zlib.crc32(repr(shapes).encode(), _checksum(frozen))
 
 
 @lru_cache(maxsize=4)  # the cells of a sweep share one data set's tensors

@@ -23,6 +23,8 @@ from hedgerow.experiments.saved_run import SUMMARY_FORMAT, SavedRun
 from hedgerow.layout import Arrays
 from hedgerow.storage.files import append_to_file, draft_of, make_folder, replace_file
 from hedgerow.storage.state import load_state, save_state
+from hedgerow.tasks.model_file import model_bytes
+from hedgerow.tasks.task import Task
 
 _LOCK = ".lock"
 
@@ -112,8 +114,8 @@ class RunFolder(SavedRun):
     def write_graph(self, edges: Arrays) -> None:
         replace_file(self.graph_file, safetensors.numpy.save(dict(edges)))
 
-    def write_model(self, model: Arrays) -> None:
-        replace_file(self.model_file, safetensors.numpy.save(dict(model)))
+    def write_model(self, task: Task, model: Arrays) -> None:
+        replace_file(self.model_file, model_bytes(task.classifier, task.schema, model))
 
     def write_summary(self, status: str, summary: Mapping[str, Any]) -> None:
         record = {"format": SUMMARY_FORMAT, "status": status, **summary}

@@ -60,7 +60,7 @@ def complete(driver: Driver, config: Config, folder: RunFolder) -> None:
         """The summary goes last, so that `completed` vouches for the model."""
         with uninterrupted():
             if checkpoint.model:  # real gossip peers keep their models to themselves
-                folder.write_model(checkpoint.model)
+                folder.write_model(task, checkpoint.model)
             folder.write_summary(status, details | tally.summary())
 
     try:
