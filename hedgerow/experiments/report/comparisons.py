@@ -10,16 +10,8 @@ from matplotlib.axes import Axes
 from hedgerow.experiments.report import drawing
 from hedgerow.experiments.report.content import Chart, Table, titled, wrapped
 from hedgerow.experiments.report.metrics import Metric
-from hedgerow.experiments.report.study import (
-    ATTACK,
-    CONTEXT,
-    DEFENSE,
-    NOT_RUN,
-    Setting,
-    Stat,
-    grouped,
-    panels,
-)
+from hedgerow.experiments.report.panels import grouped, panels
+from hedgerow.experiments.report.study import ATTACK, CONTEXT, DEFENSE, NOT_RUN, Setting, Stat
 
 WORST = "worst case"
 _LUMA = np.array([0.299, 0.587, 0.114, 0])
@@ -123,7 +115,7 @@ def _heat_map(context: str, settings: Sequence[Setting], metric: Metric) -> Char
         axes.spines[:].set_visible(False)
 
     title = titled(metric.label + (", %" if metric.is_rate else ""), context)
-    table = Table(title, (DEFENSE, ATTACK, metric.key, f"{metric.key}_sd", "note"), records)
+    table = Table(title, (DEFENSE, ATTACK, metric.key, metric.spread_key, "note"), records)
     margin = 0.3 + 0.07 * max(len(line) for name in names for line in name.split("\n"))
     width = max(4.8, margin + 0.68 * len(heads))
     height = 0.2 + _row_inches(heads, 0) + len(names) * _row_inches(names, 0.42)
@@ -132,14 +124,14 @@ def _heat_map(context: str, settings: Sequence[Setting], metric: Metric) -> Char
 
 def _worst(entries: Sequence[Entry], metric: Metric) -> Entry:
     """A defence that could not run under an attack has no worst case to show."""
-    stats = [entry.stat for entry in entries if entry.stat]
+    scored = {entry.stat.mean: entry for entry in entries if entry.stat}
     if any(entry.instead == "failed" for entry in entries):
         return Entry(None, instead="failed")
-    if not stats:
+    if not scored:
         return entries[0]
     partial = any("*" in entry.marks or entry.instead == NOT_RUN for entry in entries)
-    pick = min if metric.higher_is_better else max
-    return Entry(pick(stats, key=lambda stat: stat.mean), "*" * partial)
+    worst = scored[min(scored) if metric.higher_is_better else max(scored)]
+    return Entry(worst.stat, "*" * partial + worst.marks.lstrip("*"))
 
 
 def _write(

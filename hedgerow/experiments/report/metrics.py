@@ -11,6 +11,10 @@ class Metric:
     is_rate: bool = True
     higher_is_better: bool = True
 
+    @property
+    def spread_key(self) -> str:
+        return f"{self.key}_sd"
+
     def digits(self, value: float) -> str:
         if self.is_rate:
             return f"{100 * value:.1f}"

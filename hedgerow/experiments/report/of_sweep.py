@@ -22,6 +22,7 @@ from hedgerow.experiments.report.metrics import (
     TRAFFIC,
     Metric,
 )
+from hedgerow.experiments.report.panels import grouped, with_every_attack
 from hedgerow.experiments.report.settings import listing, outline, reductions, shown
 from hedgerow.experiments.report.study import ATTACK, CONTEXT, DEFENSE, ROLES, SEED, Setting, Trial
 from hedgerow.experiments.sweep_folder import RESULTS, Sweep, read_sweep
@@ -40,11 +41,7 @@ def sweep_report(path: Path) -> Report:
         "Seeds for each": " to ".join(map(str, dict.fromkeys(seeds[:1] + seeds[-1:]))),
         "Training time": str(timedelta(seconds=round(sum(r.seconds for r in results)))),
     }
-    sections = [
-        *_charts(settings),
-        *_tables(settings),
-        listing("Shared settings", shared),
-    ]
+    sections = [*_charts(settings), *_tables(settings), listing("Shared settings", shared)]
     return Report(sweep.title, outline(shared), figures, sections, _warnings(sweep, trials))
 
 
@@ -68,7 +65,7 @@ def _warnings(sweep: Sweep, trials: Sequence[Trial]) -> list[str]:
 
 
 def _charts(planned: Sequence[Setting]) -> Iterator[Section]:
-    settings = study.with_every_attack(planned)
+    settings = with_every_attack(planned)
 
     def compared(*metrics: Metric) -> list[Chart]:
         return _in_turn(comparisons(settings, metric) for metric in metrics)
@@ -86,7 +83,7 @@ def _charts(planned: Sequence[Setting]) -> Iterator[Section]:
         about += " A defence's worst case is its worst mean under any of the attacks."
     for defense in dict.fromkeys(s.labels[DEFENSE] for s in planned if s.stands_for_any):
         about += f" The runs of {defense} stand for every attack."
-    contexts = study.grouped(settings, CONTEXT).items()
+    contexts = grouped(settings, CONTEXT).items()
     if empty := [name for name, its in contexts if name and not any(s.results for s in its)]:
         about += f" No result, and so no chart: {shorten('; '.join(empty), 300)}."
     folded = bool(axes) and not has_attacks  # the lines above then say as much
@@ -118,7 +115,7 @@ def _in_turn(lists: Iterable[Sequence[Chart]]) -> list[Chart]:
 
 
 def _norms(settings: Sequence[Setting]) -> Iterator[Chart]:
-    for title, members in study.grouped(settings, DEFENSE, CONTEXT).items():
+    for title, members in grouped(settings, DEFENSE, CONTEXT).items():
         groups: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for setting in members:
             for result in setting.results:

@@ -67,7 +67,7 @@ class Page:
     def _table(self, table: Table) -> dict[str, Any]:
         rows = list(table.rows)
         name = self._save(replace(table, rows=rows))
-        spreads = {f"{key}_sd" for key in METRICS}
+        spreads = {metric.spread_key for metric in METRICS.values()}
         columns = [column for column in table.columns if column not in spreads]
         records = [dict(zip(table.columns, row, strict=True)) for row in rows[:MAX_ROWS]]
         texts = {c for c in columns if any(isinstance(record[c], str) for record in records)}
@@ -107,11 +107,12 @@ def _stored(value: object) -> object:
 
 
 def _cell(record: dict[str, Any], column: str) -> str:
-    value, spread = record[column], record.get(f"{column}_sd")
+    value = record[column]
     if value is None:
         return ""
     if column in METRICS and isinstance(value, float):
         metric = METRICS[column]
+        spread = record.get(metric.spread_key)
         return metric.text(value) + ("" if spread is None else f" ± {metric.digits(spread)}")
     text = printable(shown(value))
     return text if len(text) <= _MAX_CELL else f"{text[:_MAX_CELL]}…"

@@ -18,7 +18,6 @@ DEFENSE, ATTACK, CONTEXT = ROLES = ("defense", "attack", "context")
 """What an axis describes."""
 SEED = "seed"
 NOT_RUN = "not run"
-_MAX_SERIES = 27
 
 Labels = Mapping[str, Any]
 
@@ -89,13 +88,11 @@ class Setting:
         values = [r.scores[metric.key] for r in self.results if metric.key in r.scores]
         return Stat.of(values) if values else None
 
-    def numbers(self, metric: Metric) -> dict[str, float | None]:
-        mean, spread = self.stat(metric) or (None, None)
-        return {metric.key: mean, f"{metric.key}_sd": spread}
-
     def record(self, *metrics: Metric) -> dict[str, Any]:
         record = {**self.labels, "seeds": len(self.results), "planned": len(self.trials)}
-        return record | {key: n for metric in metrics for key, n in self.numbers(metric).items()}
+        for metric in metrics:
+            record[metric.key], record[metric.spread_key] = self.stat(metric) or (None, None)
+        return record
 
     def name(self, *roles: str, without: str | None = None) -> str:
         return ", ".join(
@@ -108,73 +105,19 @@ class Setting:
         )
 
 
-Panels = dict[str, dict[str, list[Setting]]]
-"""Settings by the title of their chart, and then by their series in it."""
-
-
 def read_settings(path: Path, sweep: Sweep) -> list[Setting]:
     trials: dict[str, Trial] = {}
-    groups: dict[str, dict[str, Trial]] = defaultdict(dict)
-    places = {}
+    groups: dict[tuple[tuple[str, Any], ...], dict[str, Trial]] = defaultdict(dict)
     for cell in sweep.cells:
         if cell.name not in trials:
             trials[cell.name] = _trial(path, cell)
-        labels = _labels(cell, sweep.axes)
-        places[repr(labels)] = labels
-        groups[repr(labels)][cell.name] = trials[cell.name]
-    settings = [s for at, labels in places.items() for s in _apart(labels, [*groups[at].values()])]
+        groups[tuple(_labels(cell, sweep.axes).items())][cell.name] = trials[cell.name]
+    settings = [s for at, group in groups.items() for s in _apart(dict(at), [*group.values()])]
     shared = common([setting.labels for setting in settings]).keys() - {DEFENSE, ATTACK}
     return [
         replace(s, labels={axis: v for axis, v in s.labels.items() if axis not in shared})
         for s in settings
     ]
-
-
-def with_every_attack(settings: Sequence[Setting]) -> list[Setting]:
-    """Repeat each setting whose attack is `any` under the attacks that its context has."""
-    attacks: dict[str, dict[str, Labels]] = defaultdict(dict)
-    for setting in settings:
-        if setting.is_attacked and not setting.stands_for_any:
-            attack = {axis: v for axis, v in setting.labels.items() if role_of(axis) == ATTACK}
-            attacks[setting.name(CONTEXT)][setting.name(ATTACK)] = attack
-    real = {setting.name(*ROLES) for setting in settings}
-    repeated = []
-    for setting in settings:
-        others = attacks[setting.name(CONTEXT)] if setting.stands_for_any else {}
-        rest = {axis: v for axis, v in setting.labels.items() if role_of(axis) != ATTACK}
-        copies = [replace(setting, labels=rest | {**attack}) for attack in others.values()]
-        repeated += [c for c in copies if c.name(*ROLES) not in real] if others else [setting]
-    return repeated
-
-
-def panels(settings: Sequence[Setting], without: str | None = None) -> Panels:
-    """Make series of the first role that varies, and a chart for each mix of the others."""
-    varying = (role for role in ROLES if len({s.name(role, without=without) for s in settings}) > 1)
-    role = next(varying, DEFENSE)
-    rest = [other for other in ROLES if other != role]
-    found: Panels = defaultdict(lambda: defaultdict(list))
-    for setting in settings:
-        chart = found[setting.name(*rest, without=without)]
-        chart[setting.name(role, without=without)].append(setting)
-    return _divided(found)
-
-
-def _divided(charts: Panels) -> Panels:
-    """Cut up each chart that has more series than can be told apart."""
-    parts: Panels = {}
-    for title, series in charts.items():
-        names = list(series)
-        for start in range(0, len(names), _MAX_SERIES):
-            number = f" (part {start // _MAX_SERIES + 1})" * (len(names) > _MAX_SERIES)
-            parts[(title + number).strip()] = {n: series[n] for n in names[start:][:_MAX_SERIES]}
-    return parts
-
-
-def grouped(settings: Iterable[Setting], *roles: str) -> dict[str, list[Setting]]:
-    groups = defaultdict(list)
-    for setting in settings:
-        groups[setting.name(*roles)].append(setting)
-    return groups
 
 
 def role_of(axis: str) -> str:
@@ -203,9 +146,8 @@ def _apart(labels: Labels, trials: Sequence[Trial]) -> list[Setting]:
     alike = common([trial.cell.keys for trial in trials]).keys() | {SEED}
     groups = defaultdict(list)
     for trial in trials:
-        groups[tuple(item for item in trial.cell.keys.items() if item[0] not in alike)].append(
-            trial
-        )
+        differences = tuple(item for item in trial.cell.keys.items() if item[0] not in alike)
+        groups[differences].append(trial)
     return [Setting({**labels, **dict(extra)}, group) for extra, group in groups.items()]
 
 

@@ -13,7 +13,8 @@ from hedgerow.experiments.report import drawing
 from hedgerow.experiments.report.content import Chart, Table, titled, wrapped
 from hedgerow.experiments.report.drawing import Series
 from hedgerow.experiments.report.metrics import ACCURACY, Metric
-from hedgerow.experiments.report.study import Panels, Setting, Stat, panels
+from hedgerow.experiments.report.panels import Panels, panels
+from hedgerow.experiments.report.study import Setting, Stat
 
 _NOUNS = {
     "attack.fraction": "attacker share",
@@ -98,7 +99,7 @@ def _table(title: str, x: str, metric: Metric, series: Sequence[Series]) -> Tabl
         for one in series
         for point in zip(one.x, one.y, one.spread or (), strict=True)
     )
-    return Table(title, ("series", x, metric.key, f"{metric.key}_sd"), rows)
+    return Table(title, ("series", x, metric.key, metric.spread_key), rows)
 
 
 def _looks(found: Panels) -> dict[str, Mapping[str, Any]]:
