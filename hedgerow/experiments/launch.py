@@ -9,6 +9,7 @@ from hedgerow.experiments.config import Config
 from hedgerow.experiments.keys import LAUNCH_KEYS, resolve, with_preset
 from hedgerow.experiments.origin import FREE_ON_RESUME, check_same_config
 from hedgerow.experiments.run_folder import RunFolder, resuming
+from hedgerow.experiments.saved_run import SavedRun
 
 
 def prepare(
@@ -20,17 +21,13 @@ def prepare(
     resume = keys.get("resume", False)
     if not isinstance(resume, bool):
         raise HedgerowError(f"resume = {resume!r}: expected true or false")
-    if resume:
-        if "out" not in keys:
-            raise HedgerowError("to resume, give the run's folder as out")
+    if resume and "out" not in keys:
+        raise HedgerowError("to resume, give the run's folder as out")
+    if not starts_a_run(keys):
         folder = RunFolder(str(keys["out"]))
-        if folder.exists():
-            config = _reopened(folder, keys)
-            check(config)
-            return config, folder
-        # A kill can come before the folder does. The run's own keys then start it again.
-        if not with_preset(keys).keys() - {*LAUNCH_KEYS, *FREE_ON_RESUME}:
-            raise HedgerowError(f"cannot resume: there is no run in {folder.path}")
+        config = _reopened(folder, keys)
+        check(config)
+        return config, folder
     config = resolve(keys)
     check(config)
     folder = RunFolder.create(Path(keys["out"]) if "out" in keys else None, config)
@@ -39,8 +36,19 @@ def prepare(
     return config, folder
 
 
+def starts_a_run(keys: Mapping[str, Any]) -> bool:
+    """Resuming does too if a kill came before the folder, and the run's own keys are given."""
+    if not keys.get("resume"):
+        return True
+    if SavedRun(str(keys.get("out", ""))).exists():
+        return False
+    return bool(with_preset(keys).keys() - {*LAUNCH_KEYS, *FREE_ON_RESUME})
+
+
 def _reopened(folder: RunFolder, keys: Mapping[str, Any]) -> Config:
     with resuming():
+        if not folder.exists():
+            raise HedgerowError(f"there is no run in {folder.path}")
         stored = folder.keys()
         config = resolve(stored | with_preset(keys))
         check_same_config(resolve(stored), config)
