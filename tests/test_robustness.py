@@ -8,12 +8,12 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from hedgerow.errors import HedgerowError
-from hedgerow.tasks.data import DataSettings
-from hedgerow.tasks.datasets import DATASETS
+from hedgerow.tasks.classifier import ModelSettings
+from hedgerow.tasks.data import DataSettings, load_dataset
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.sgd import Sgd, SgdSettings
 from hedgerow.tasks.shifts import SHIFTS, survive_ascent, survive_exactly
-from hedgerow.tasks.task import ModelSettings, load_task
+from hedgerow.tasks.task import load_task
 
 FEATURES = np.random.default_rng(0).exponential(size=(90, 57)).round(2)
 TABLE = np.column_stack([FEATURES, FEATURES[:, 0] > 0.7])
@@ -25,17 +25,21 @@ def write_spam(path, separator=",", decimal=".", above=""):
     return path
 
 
+def load_spam(path):
+    return load_dataset(DataSettings(name="spambase", path=str(path)))
+
+
 def test_spambase_as_people_save_it(tmp_path):
     write_spam(tmp_path / "spambase.data")
-    clean = DATASETS["spambase"](tmp_path)
+    clean = load_spam(tmp_path)
     assert (len(clean.train.labels), len(clean.test.labels)) == (60, 30)
     everything = torch.cat([clean.train.inputs, clean.test.inputs])
     assert everything.sum(0).numpy() == pytest.approx(np.log1p(FEATURES).sum(0), rel=1e-5)
     header = "Spam 1999\n\n" + ";".join(f"word_{n}" for n in range(58)) + "\n"
-    saved = DATASETS["spambase"](write_spam(tmp_path / "excel.csv", ";", ",", header))
+    saved = load_spam(write_spam(tmp_path / "excel.csv", ";", ",", header))
     assert torch.equal(saved.train.inputs, clean.train.inputs)
     with pytest.raises(HedgerowError, match="line 1: expected 57 features"):
-        DATASETS["spambase"](write_spam(tmp_path / "bad.csv", above="1,2\n"))
+        load_spam(write_spam(tmp_path / "bad.csv", above="1,2\n"))
 
 
 @pytest.mark.parametrize("model", ["logistic", "mlp", "cnn"])

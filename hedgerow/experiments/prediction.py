@@ -104,7 +104,7 @@ def load_model(
     elif node is not None:
         raise HedgerowError(f"{file} holds one model, so there is no node to choose")
     _check_shapes(arrays, built, file)
-    replica = Replica(classifier.to(target).module, classifier.draws)
+    replica = classifier.to(target).replica()
     replica.module.eval().load_state_dict(
         {name: torch.tensor(array) for name, array in arrays.items()}, strict=False
     )

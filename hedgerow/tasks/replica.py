@@ -1,6 +1,5 @@
 """Runs any torch module as its author wrote it, one model at a time."""
 
-import copy
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -35,10 +34,10 @@ def tensors_of(module: nn.Module) -> dict[str, Tensor]:
 
 
 class Replica:
-    """A copy of a module, for one thread. `draws` says whether it uses random numbers."""
+    """Drives one thread's own copy of a module. `draws` says whether it uses random numbers."""
 
     def __init__(self, module: nn.Module, draws: bool) -> None:
-        self.module, self._draws = copy.deepcopy(module), draws
+        self.module, self._draws = module, draws
         self.norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
 
     @torch.no_grad()

@@ -82,7 +82,7 @@ class Sgd:
         keys: Sequence[Key],
     ) -> None:
         """Move each model in place. A batch with fewer models than the stack is for the first."""
-        if self._task.classifier.stacks:
+        if self._task.classifier.habits.stacks:
             for rows, shares in batches:
                 live = slice(len(rows))
                 self.step(rows_of(parameters, live), rows, shares, rate, rows_of(private, live))
@@ -122,10 +122,10 @@ class Sgd:
     ) -> None:
         classifier = self._task.classifier
         # A new copy each time, so that nothing a module remembers passes from client to client.
-        replica = Replica(classifier.module, classifier.draws)
+        replica = classifier.replica()
         state = {**weights, **{name: private[name] for name in classifier.statistics}}
         replica.load(state)
-        trained = {name: replica.module.get_parameter(name) for name in weights}
+        trained = {n: p for n, p in replica.module.named_parameters() if n in weights}
         for step, rows in enumerate(_without_lone_rows(batches) if replica.norms else batches):
             self._differentiate(replica, rows, (*key, step))
             for name, parameter in trained.items():

@@ -24,7 +24,7 @@ class ShiftSettings(Settings):
         self, task: Task, models: Tensor, statistics: Mapping[str, Tensor] = {}
     ) -> dict[str, float]:
         """Return the models' mean accuracy under each shift. Each is shifted against itself."""
-        affine = task.classifier.stacks and all(
+        affine = task.classifier.habits.stacks and all(
             isinstance(layer, nn.Flatten | nn.Linear | AgainstZero)
             for layer in task.module.children()
         )

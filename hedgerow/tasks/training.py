@@ -55,7 +55,8 @@ def train(task: Task, jobs: list[Job], optimizer: Callable[[], Sgd], rate: float
     def run(cohort: list[int]) -> None:
         trained[cohort] = _train_cohort(task, [jobs[job] for job in cohort], optimizer(), rate)
 
-    list(on_each_core(run, cohorts, task.device) if task.classifier.threads else map(run, cohorts))
+    side_by_side = task.classifier.habits.threads
+    list(on_each_core(run, cohorts, task.device) if side_by_side else map(run, cohorts))
     return trained
 
 
@@ -87,7 +88,7 @@ def train_nodes(
 
 
 def cohort_width(task: Task, batch_size: int) -> int:
-    if not task.classifier.stacks:
+    if not task.classifier.habits.stacks:
         return 1
     convolves = any(isinstance(layer, nn.Conv2d) for layer in task.module.modules())
     if convolves and task.device.type == "cpu":
