@@ -1,6 +1,7 @@
 """Reads rows and numbers from text, as people and spreadsheets really save them."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -21,9 +22,11 @@ Cells = Any
 
 MAX_BYTES = 2**26
 MAX_LINE = 2**22
+SPREADSHEET_ERROR = r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
+_COMMENT = re.compile(f"(?!{SPREADSHEET_ERROR})#.*")
 _SEPARATORS = ";\t|,"  # A comma comes last, since it may be a decimal one.
 _SAMPLE_LINES = 200
-_GROUP_MARKS = {".": "[, '\u2019]", ",": "[. '\u2019]"}
+_GROUP_MARKS = {".": "[, '\xa0\u202f\u2019]", ",": "[. '\xa0\u202f\u2019]"}
 _NUMBER = {
     mark: rf"^[+-]?((\d+|[1-9]\d{{0,2}}({groups}\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
     r"([eE][+-]?\d+)?$"
@@ -67,7 +70,7 @@ def read_numbers(
     start, semicolons = "", False
     for number, line in enumerate(_read_lines(path, MAX_BYTES), start=1):
         start = start or line.strip()[:40]
-        text = line.partition("#")[0].strip().removesuffix("{}")  # NetworkX ends its rows so
+        text = _COMMENT.sub("", line).strip().removesuffix("{}")  # NetworkX ends its rows so
         cells = _split(text)
         if not cells or (not lines and _is_heading(cells, min(widths))):
             continue
@@ -154,7 +157,11 @@ def _rows_of_one_width(lines: list[str], separator: str) -> int:
 def _split(line: str) -> list[str]:
     """Lists of numbers are often typed, so each line may have its own separator, or spaces."""
     separator = next((mark for mark in _SEPARATORS if mark in line), None)
-    cells = [cell.strip().strip("\"'").strip() for cell in line.split(separator)]
+    cells = line.split(separator)
+    if separator and '"' in line:
+        with suppress(csv.Error):
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    cells = [cell.strip().strip("\"'").strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
     return cells
@@ -166,4 +173,5 @@ def _is_heading(cells: list[str], width: int) -> bool:
 
     numeric = are_numbers(pa.array(cells))
     like_a_row = numeric.sum() >= width or (len(cells) == width and 2 * numeric.sum() >= width)
-    return not (numeric[0] or like_a_row) and any(map(str.isalpha, "".join(cells)))
+    is_value = numeric[0] or cells[0].startswith("#")
+    return not (is_value or like_a_row) and any(map(str.isalpha, "".join(cells)))

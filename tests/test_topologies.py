@@ -100,6 +100,8 @@ def test_edge_lists_as_people_save_them(tmp_path, text):
         ("0-1\n1 2\n", "line 1: expected two"),
         ("x 1 2\n1 2\n", "line 1: expected two"),
         ("0;1,0\n1.0;2\n", "line 2: numbers use both"),
+        ("#N/A,1\n1,2\n", "line 1: expected two"),
+        ("0;1.000\n", "line 1: the mark in '1.000'"),
         ("0 1 0.5\n", "line 1: expected two"),
         ("0 1\n1 3\n", "line 2: there is no node 3"),
         ("0 1.5\n", "line 1: there is no node 1.5"),

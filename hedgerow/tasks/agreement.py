@@ -21,6 +21,7 @@ from hedgerow.tasks.schema import (
     Schema,
     Table,
     Unused,
+    class_key,
     fold,
     in_natural_order,
     listed,
@@ -136,7 +137,7 @@ def _whole_list(sites: Iterable[Description]) -> tuple[str, ...]:
 def _all_named(sites: Iterable[Description]) -> tuple[str, ...]:
     spellings: dict[str, str] = {}
     for name, _ in Counter(name for site in sites for name in site.classes).most_common():
-        spellings.setdefault(fold(name), name)
+        spellings.setdefault(class_key(name), name)
     if not 2 <= len(spellings) <= MAX_CLASSES:
         raise HedgerowError(
             f"the sites name {len(spellings)} classes, outside 2 to {MAX_CLASSES} (none names a "
@@ -147,8 +148,8 @@ def _all_named(sites: Iterable[Description]) -> tuple[str, ...]:
 
 def _wrong_classes(site: Description, known: Sequence[str], allowed: int) -> str | None:
     if known:
-        folded = set(map(fold, known))
-        if others := [name for name in site.classes if fold(name) not in folded]:
+        keys = set(map(class_key, known))
+        if others := [name for name in site.classes if class_key(name) not in keys]:
             return f"it has classes that the federation lacks: {listed(others)}"
     elif len(site.classes) > allowed:
         return (

@@ -105,9 +105,17 @@ def read_source(data: DataSettings) -> Source:
     return _read(SourceSettings(**{key: getattr(data, key) for key in SourceSettings.model_fields}))
 
 
-def select(data: DataSettings) -> tuple[Pool, Pool]:
+def split(data: DataSettings) -> tuple[Pool, Pool]:
     """Return the training and test examples, which are the same for every seed."""
-    train, test = _split(data)
+    source = read_source(data)
+    if source.test is None:
+        return selection.hold_out(source.train, data.test_fraction)
+    return source.train, source.test
+
+
+def select(data: DataSettings) -> tuple[Pool, Pool]:
+    """Return as much of each split as the run uses."""
+    train, test = split(data)
     return selection.capped(train, data.max_train), selection.capped(test, data.max_test)
 
 
@@ -118,7 +126,7 @@ def stated_classes(data: DataSettings) -> Sequence[str]:
 
 
 def all_classes(data: DataSettings) -> Sequence[str]:
-    train, test = _split(data)
+    train, test = split(data)
     classes = stated_classes(data) or selection.find_classes(train)
     selection.check_labels(train, classes, "training")
     selection.check_labels(test, classes, "test")
@@ -162,13 +170,6 @@ def encode_file(
 @lru_cache(maxsize=_KEPT)
 def _read(settings: SourceSettings) -> Source:
     return DATASETS[settings.name](settings)
-
-
-def _split(data: DataSettings) -> tuple[Pool, Pool]:
-    source = read_source(data)
-    if source.test is None:
-        return selection.hold_out(source.train, data.test_fraction)
-    return source.train, source.test
 
 
 @lru_cache(maxsize=_KEPT)

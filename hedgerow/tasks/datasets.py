@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hedgerow.tasks.partitions import Indices
-from hedgerow.tasks.schema import Images, MisfitError, Schema, fold
+from hedgerow.tasks.schema import Images, MisfitError, Schema, class_key
 from hedgerow.tasks.sources.base import Pool, Source, SourceSettings
 
 
@@ -83,10 +83,10 @@ class Dataset:
 
 
 def class_places(pool: Pool, classes: Sequence[str]) -> dict[str, int | None]:
-    """Find each of the pool's labels among `classes`: as it is spelt, or else in any case."""
+    """Find each of the pool's labels among `classes`: as it is spelt, or else nearly so."""
     exact = {name: place for place, name in enumerate(classes)}
-    folded = {fold(name): place for name, place in exact.items()}
-    return {name: exact.get(name, folded.get(fold(name))) for name in dict.fromkeys(pool.labels)}
+    near = {class_key(name): place for name, place in exact.items()}
+    return {name: exact.get(name, near.get(class_key(name))) for name in dict.fromkeys(pool.labels)}
 
 
 def class_numbers(pool: Pool, classes: Sequence[str]) -> Indices:

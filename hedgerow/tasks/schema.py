@@ -85,8 +85,9 @@ class Table(Settings):
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        if len({fold(column.name) for column in self.columns}) < len(self.columns):
-            raise ValueError("two columns have one name")
+        names = {fold(column.name) for column in self.columns}
+        if len(names) < len(self.columns) or not all(0 < len(name) <= MAX_NAME for name in names):
+            raise ValueError("each column needs a name of its own")
         return self
 
     @property
@@ -199,6 +200,11 @@ def tidy(text: str) -> str:
 
 def fold(text: str) -> str:
     return tidy(text.casefold())
+
+
+def class_key(name: str) -> str:
+    """What labels have in common that probably mean one class, as `Spam` and `spam.` do."""
+    return fold(unicodedata.normalize("NFKC", name)).removesuffix(".")
 
 
 def in_natural_order(names: Iterable[str]) -> tuple[str, ...]:

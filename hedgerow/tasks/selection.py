@@ -9,7 +9,7 @@ from hedgerow.errors import HedgerowError
 from hedgerow.seeds import numpy_generator
 from hedgerow.tasks.datasets import class_places
 from hedgerow.tasks.partitions import Indices
-from hedgerow.tasks.schema import MAX_CLASSES, MAX_NAME, fold, in_natural_order, listed
+from hedgerow.tasks.schema import MAX_CLASSES, MAX_NAME, class_key, in_natural_order, listed
 from hedgerow.tasks.sources.base import Names, Pool, log
 
 _FEW_CLASSES = 20
@@ -59,11 +59,11 @@ def check_names(classes: Sequence[str]) -> None:
     for name in classes:
         if not 0 < len(name) <= MAX_NAME:
             raise HedgerowError(f"the class {listed([name])} needs 1 to {MAX_NAME} characters")
-        spellings[fold(name)].append(name)
+        spellings[class_key(name)].append(name)
     for alike in spellings.values():
         if len(alike) > 1:
             raise HedgerowError(
-                f"the labels {listed(alike)} differ only in letter case: list the classes in "
+                f"the labels {listed(alike)} look like one class: list the classes in "
                 "data.classes, with one spelling to join them or each to keep them apart"
             )
 

@@ -11,6 +11,7 @@ from hedgerow.tasks.data import (
     read_source,
     select,
     shards,
+    split,
     stated_classes,
 )
 from hedgerow.tasks.datasets import Dataset, Examples, class_numbers
@@ -35,10 +36,12 @@ class Share:
 
 
 def describe_site(data: DataSettings, share: Share | None = None) -> str:
-    """Return the JSON that `agree` takes."""
-    train, _ = _held(data, share)
+    """Return the JSON that `agree` takes. Like the simulation, a share is scaled by the whole."""
+    _held(data, share)  # An impossible share should fail now, and not in the first round.
+    train, _ = select(data)
     stated = tuple(stated_classes(data))
-    common = [name for name, count in Counter(train.labels).items() if count >= LEAST_ROWS]
+    counts = Counter(split(data)[0].labels)
+    common = [name for name, count in counts.items() if count >= LEAST_ROWS]
     if not stated:
         selection.check_names(common)
         if len(common) > MAX_CLASSES:

@@ -89,15 +89,18 @@ def _scan_pickle(data: bytes) -> Batch:
     """Pick out the labels and pixels without unpickling, so that nothing in the file can run."""
     labels: list[int] = []
     pixels, in_labels, by_column, flag = b"", False, False, False
+    # NumPy marks Fortran order by a flag before the bytes or, in protocol 5, an "F" after them.
     for opcode, value, _ in pickletools.genops(data):
         if isinstance(value, str | bytes | bytearray):
             text = value.encode("latin-1") if isinstance(value, str) else bytes(value)
             in_labels = text == b"labels" or (in_labels and text == b"latin1")
             if len(text) > len(pixels):
-                pixels, by_column = text, flag  # NumPy puts its Fortran flag just before.
+                pixels, by_column = text, flag
+            by_column |= text == b"F"
         elif in_labels and opcode.name.startswith("BININT"):
             labels.append(int(value or 0))
-        flag = opcode.name == "NEWTRUE"
+        elif opcode.name in ("NEWTRUE", "NEWFALSE"):
+            flag = opcode.name == "NEWTRUE"
     if len(pixels) != len(labels) * _PIXELS:
         raise ValueError(f"it does not hold {_PIXELS} bytes for each of its {len(labels)} labels")
     rows = np.frombuffer(pixels, np.uint8).reshape(-1, _PIXELS, order="F" if by_column else "C")

@@ -12,9 +12,9 @@ from hedgerow.errors import HedgerowError
 from hedgerow.tasks.schema import MAX_MAGNITUDE, tidy
 from hedgerow.tasks.sources.base import Names
 from hedgerow.tasks.sources.sheets import Sheet
-from hedgerow.text_tables import Cells, are_numbers, matches, parse_numbers
+from hedgerow.text_tables import SPREADSHEET_ERROR, Cells, are_numbers, matches, parse_numbers
 
-_UNKNOWN = r"|\?|n/?a|<na>|nan|null|#(n/a|div/0!|value!|ref!|name\?|num!|null!)"
+_UNKNOWN = rf"|\?|n/?a|<na>|nan|null|{SPREADSHEET_ERROR}"
 _NO_LABEL = re.compile(_UNKNOWN, re.IGNORECASE)
 _NO_NUMBER = rf"(?i)^({_UNKNOWN}|none|nat|missing|unknown|\.|[-\x{{2013}}\x{{2014}}]+)$"
 _CURRENCIES = "$€£¥₹"
