@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 
 from hedgerow.errors import HedgerowError, report_failure
-from hedgerow.experiments.stopping import Stop
 
 Texts = list[str] | None
 
@@ -63,9 +62,9 @@ def sweep(
             return
         with claimed(folder, whole):
             conduct(folder, chosen, run_in_process, placement, copies)
-    except Stop as stop:
+    except KeyboardInterrupt:
         typer.echo("stopped: the same command takes the sweep up again", err=True)
-        raise typer.Exit(stop.exit_code) from stop
+        raise
     except (HedgerowError, OSError) as error:
         report_failure(error)
         raise typer.Exit(1) from error

@@ -106,14 +106,14 @@ def _start(workers: int | None, scratch: str) -> None:
 
 
 def _join(address: str) -> None:
-    import ray
-
     try:
         if address != "auto":  # Ray would try for many minutes
             place = urlsplit(address if "://" in address else f"//{address}")
             if not (place.hostname and place.port):
                 raise ValueError("expected HOST:PORT, ray://HOST:PORT or auto")
             socket.create_connection((place.hostname, place.port), _CONNECT_SECONDS).close()
+        import ray
+
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+    except Exception as error:  # Ray raises many kinds, for a version or a token that differs
         raise HedgerowError(f"cannot join the Ray cluster at {address}: {error}") from error

@@ -27,7 +27,7 @@ def conduct(
     """Bring every cell to a result. If any fails, raise once all the others have run."""
     console = _console()
     left, total = unfinished(out, cells), len({cell.name for cell in cells})
-    console.print(f"{total} cells in {out}: {total - len(left)} done before", style="bold")
+    console.print(f"{out}: {len(left)} to run, {total - len(left)} done before", style="bold")
     columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     bar = Progress("cells", *columns, console=console, disable=not console.is_terminal)
     causes: Counter[str] = Counter()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hedgerow.errors import HedgerowError, named, unknown
-from hedgerow.experiments.dotted import Keys, flatten
+from hedgerow.experiments.dotted import Keys, flatten, read_tables
 from hedgerow.experiments.keys import known_keys
 from hedgerow.experiments.sweep_folder import Value
 
@@ -57,10 +57,6 @@ def read_grid(source: str, overrides: Keys) -> Grid:
         return grid_of(Path(source).stem, read_tables(Path(source)), overrides)
     text = named("sweep", source, SWEEPS).read_text("utf-8")
     return grid_of(source, tomllib.loads(text), overrides)
-
-
-def read_tables(path: Path) -> dict[str, Any]:
-    return tomllib.loads(path.read_text("utf-8-sig"))
 
 
 def grid_of(title: str, tables: Mapping[str, Any], overrides: Keys) -> Grid:

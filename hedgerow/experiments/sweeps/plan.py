@@ -10,11 +10,9 @@ from pathlib import Path
 from hedgerow.errors import HedgerowError, named
 from hedgerow.experiments.dotted import Keys, flatten
 from hedgerow.experiments.keys import resolve
+from hedgerow.experiments.origin import FREE_ON_RESUME
 from hedgerow.experiments.sweep_folder import Cell, Sweep
 from hedgerow.experiments.sweeps.grid import Grid, Labels, describe, spell
-
-_PLACEMENT = frozenset({"device", "timeout"})
-"""These may change without making a cell another one, unless they are swept."""
 
 
 def plan(grid: Grid, only: Sequence[str] = ()) -> tuple[Sweep, list[Cell]]:
@@ -41,11 +39,8 @@ def plan(grid: Grid, only: Sequence[str] = ()) -> tuple[Sweep, list[Cell]]:
 
 def cell_of(keys: Keys, labels: Labels, swept: Collection[str] = ()) -> Cell:
     whole = flatten(resolve(keys).tables())
-    identity = {
-        key: _content(value) if key.endswith(".path") else value
-        for key, value in whole.items()
-        if key not in _PLACEMENT or key in swept
-    }
+    identity = {key: whole[key] for key in whole if key in swept or key not in FREE_ON_RESUME}
+    identity |= {key: _content(whole[key]) for key in whole if key.endswith(".path")}
     digest = sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     name = f"{whole['defense.name']}_{whole['attack.name']}_{whole['seed']}_{digest[:16]}"
     return Cell(name=name, labels=labels, keys=whole)
