@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from hedgerow.cli import app
 from hedgerow.errors import HedgerowError
-from hedgerow.experiments.sweep_folder import read_sweep
+from hedgerow.experiments.sweep_folder import CellFolder, read_sweep
 from hedgerow.experiments.sweeps.cluster import Placement
 from hedgerow.experiments.sweeps.conduct import claimed
 from hedgerow.experiments.sweeps.engine import read_copies, unfinished
@@ -55,6 +55,14 @@ def test_a_union_of_grids_runs_a_shared_cell_once(tmp_path):
     assert len(unfinished(tmp_path, cells)) == 3
 
 
+def test_a_cell_with_a_damaged_summary_is_tried_again(tmp_path):
+    _, cells = planned(TIED)
+    for cell, text in zip(cells, ['{"format": 1, "status": "completed"}', "{"], strict=False):
+        CellFolder(tmp_path, cell.name).path.mkdir(parents=True)
+        (CellFolder(tmp_path, cell.name).path / "summary.json").write_text(text)
+    assert unfinished(tmp_path, cells) == cells[1:]
+
+
 def test_set_changes_every_cell_and_narrows_or_replaces_an_axis():
     sweep, cells = planned(TIED, {"rounds": 1, "seed": 7, "sweep.clients": [10, 12]})
     assert sweep.axes["seed"] == [7]
@@ -78,17 +86,28 @@ def test_a_cell_keeps_its_name_in_a_wider_grid_or_on_another_device():
 
 
 def test_a_cell_is_named_after_what_its_data_holds(tmp_path):
-    def name(path):
-        return names("[sweep]\nseed = [1]", {"data.name": "spambase", "data.path": str(path)})
+    def name(path, kind="spambase"):
+        return names("[sweep]\nseed = [1]", {"data.name": kind, "data.path": str(path)})
 
     first, copy = tmp_path / "first", tmp_path / "copy"
     first.write_text("1")
     copy.write_text("1")
     assert name(first) == name(copy)
-    folder = name(tmp_path)
+    own, public = name(tmp_path, "images"), name(tmp_path)
     copy.write_text("22")
     assert name(first) != name(copy)
-    assert name(tmp_path) != folder
+    assert name(tmp_path, "images") != own
+    assert name(tmp_path) == public
+
+
+def test_a_cell_is_named_after_its_models_source_and_nothing_beside_it(tmp_path):
+    keys = {"model.name": "nets:build", "model.path": str(tmp_path)}
+    (tmp_path / "nets.py").write_text("width = 1")
+    before = names(TIED, keys)
+    (tmp_path / "notes.txt").touch()
+    assert names(TIED, keys) == before
+    (tmp_path / "nets.py").write_text("width = 2")
+    assert not set(names(TIED, keys)) & set(before)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +129,8 @@ def test_a_cell_is_named_after_what_its_data_holds(tmp_path):
         (TIED, {}, ["rules=median"], "did you mean 'rule'"),
         ('[sweep]\ndata.name = ["mnist", "fashion-mnist"]', {"data.path": "a"}, [], "NAME=PATH"),
         (
-            "[sweep]\n" + "".join(f"{k} = {[*range(999)]}\n" for k in ("seed", "rounds", "clients")),
+            "[sweep]\n"
+            + "".join(f"{k} = {[*range(999)]}\n" for k in ("seed", "rounds", "clients")),
             {},
             [],
             "997,002,999 cells, and the limit is 20,000",
@@ -178,4 +198,6 @@ def test_every_cell_of_a_papers_sweep_resolves_and_is_what_its_labels_say(name):
     for cell in cells:
         for axis, label in cell.labels.items():
             if label not in ("any", "erm"):
-                assert str(label).startswith(str(cell.keys.get(axis, cell.keys.get(f"{axis}.name"))))
+                assert str(label).startswith(
+                    str(cell.keys.get(axis, cell.keys.get(f"{axis}.name")))
+                )

@@ -68,12 +68,15 @@ class CellFolder:
 
     @property
     def status(self) -> Status:
-        ended = self.attempt.status if self.attempt else None
-        if self.summary and self.summary.get("status") == "completed":
+        try:
+            summary, ended = self.summary, self.attempt.status if self.attempt else None
+        except HedgerowError:  # one damaged cell must not hold up the others
+            return "failed"
+        if summary and summary["status"] == "completed":
             return "completed"
         if ended == "failed":
             return "failed"
-        if self.summary:
+        if summary:
             return "stalled" if ended == "stalled" else "unfinished"
         return "pending"
 

@@ -14,7 +14,7 @@ from hedgerow.experiments.sweeps.cluster import Placement, connected
 from hedgerow.experiments.sweeps.parcels import pack, unpack
 from hedgerow.experiments.sweeps.worker import News, Run, Worker
 from hedgerow.settings import absolute
-from hedgerow.tasks.datasets import DATASETS
+from hedgerow.tasks.datasets import DATASETS, OWN_DATA
 
 NEWS_SECONDS = 30.0
 """How often a cluster's worker sends its cell's folder home."""
@@ -27,6 +27,8 @@ def read_copies(assignments: Iterable[str]) -> dict[str, str]:
         name, _, path = text.partition("=")
         if not path:
             raise HedgerowError(f"--data takes NAME=PATH, not {text!r}")
+        if name in OWN_DATA:
+            raise HedgerowError(f"--data is for public data sets: give {name} as data.path")
         if name not in DATASETS:
             raise unknown("data set", name, DATASETS)
         copies[name] = str(absolute(path))

@@ -13,6 +13,7 @@ from hedgerow.experiments.keys import resolve
 from hedgerow.experiments.origin import FREE_ON_RESUME
 from hedgerow.experiments.sweep_folder import Cell, Sweep
 from hedgerow.experiments.sweeps.grid import Grid, Labels, describe, spell
+from hedgerow.tasks.datasets import OWN_DATA
 
 
 def plan(grid: Grid, only: Sequence[str] = ()) -> tuple[Sweep, list[Cell]]:
@@ -40,8 +41,7 @@ def plan(grid: Grid, only: Sequence[str] = ()) -> tuple[Sweep, list[Cell]]:
 def cell_of(keys: Keys, labels: Labels, swept: Collection[str] = ()) -> Cell:
     whole = flatten(resolve(keys).tables())
     identity = {key: whole[key] for key in whole if key in swept or key not in FREE_ON_RESUME}
-    identity |= {key: _content(whole[key]) for key in whole if key.endswith(".path")}
-    digest = sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    digest = sha256(json.dumps(identity | _inputs(whole), sort_keys=True).encode()).hexdigest()
     name = f"{whole['defense.name']}_{whole['attack.name']}_{whole['seed']}_{digest[:16]}"
     return Cell(name=name, labels=labels, keys=whole)
 
@@ -58,14 +58,22 @@ def _wanted(grid: Grid, only: Sequence[str]) -> Mapping[str, set[str]]:
     return wanted
 
 
+def _inputs(keys: Keys) -> dict[str, str]:
+    """Stand-ins for the files that a cell reads, so that it runs again when one of them changes."""
+    paths = {key: Path(value) for key, value in keys.items() if key.endswith("path")}
+    if "model.path" in paths:
+        module = keys["model.name"].partition(":")[0]
+        paths["model.path"] /= f"{module.replace('.', '/')}.py"
+    return {key: _content(path, keys["data.name"] in OWN_DATA) for key, path in paths.items()}
+
+
 @cache
-def _content(name: str) -> str:
-    """Stands for a file or folder, so that a cell is run again when its data changes."""
-    path = Path(name)
-    with suppress(OSError):  # the cell will report it, unless a cluster's nodes hold the data
+def _content(path: Path, is_own: bool) -> str:
+    with suppress(OSError):  # the cell will report it, unless a cluster's nodes hold the file
         if path.is_file():
             with path.open("rb") as stream:
                 return file_digest(stream, "sha256").hexdigest()
-        listing = sorted((str(f), f.stat().st_size) for f in path.rglob("*") if f.is_file())
-        return sha256(json.dumps([name, listing]).encode()).hexdigest()
-    return name
+        if is_own:  # a public data set never changes, though its folder may hold much else
+            listing = sorted((str(f), f.stat().st_size) for f in path.rglob("*") if f.is_file())
+            return sha256(json.dumps([str(path), listing]).encode()).hexdigest()
+    return str(path)
