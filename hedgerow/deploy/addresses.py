@@ -27,6 +27,15 @@ def split(address: str) -> tuple[str, int]:
     raise HedgerowError(f"{address!r} is not an address: expected HOST:PORT")
 
 
+def listening(address: str) -> str:
+    """Where to listen so as to be reached at `address`, which may lie in front of a NAT."""
+    host, port = split(address)
+    with suppress(ValueError):
+        if ip_address(host).is_loopback:
+            return address
+    return f"[::]:{port}" if ":" in host else f"0.0.0.0:{port}"
+
+
 def checked_name(name: str) -> str:
     if not re.fullmatch(_LABEL, name):
         raise HedgerowError(f"{name!r} cannot name a site: use up to 63 of a-z, 0-9 and inner '-'")

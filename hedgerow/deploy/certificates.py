@@ -75,6 +75,14 @@ def peer_name(public: str) -> str:
     return sha256(canonical(public).encode()).hexdigest()[:32] + PEER_DOMAIN
 
 
+def certifies(certificate: bytes, private: bytes) -> bool:
+    try:
+        certified = x509.load_pem_x509_certificate(certificate).public_key()
+    except ValueError as error:
+        raise HedgerowError("a certificate is not valid PEM") from error
+    return certified == serialization.load_pem_private_key(private, None).public_key()
+
+
 def canonical(public: str) -> str:
     """Check a public key, and spell it as Flower does, so that equal keys compare equal."""
     return _pem(_public_key(public))

@@ -1,7 +1,9 @@
-"""The small files of a bundle."""
+"""What the bundles of the server and the sites have in common."""
 
 import tomllib
+from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import tomli_w
 
@@ -11,6 +13,31 @@ from hedgerow.storage.files import replace_file
 
 AUTHORITY = "authority.crt"
 """In every bundle: the certificate that the server's and the sites' are checked against."""
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    settings_file: ClassVar[str]
+
+    def exists(self) -> bool:
+        return (self.folder / self.settings_file).is_file()
+
+    @property
+    def authority(self) -> bytes:
+        return (self.folder / AUTHORITY).read_bytes()
+
+    @property
+    def state(self) -> Path:
+        """A private folder for what its processes write."""
+        (self.folder / "state").mkdir(mode=0o700, exist_ok=True)
+        return self.folder / "state"
+
+    def check_private(self) -> None:
+        """Copying a bundle can lose its files' permissions."""
+        for key in [*self.folder.glob("*.key"), *self.folder.glob("*.pem")]:
+            if key.stat().st_mode & 0o077:
+                raise HedgerowError(f"other users can read {key}: run chmod 600 on it")
 
 
 def read_settings(kind: type[SettingsT], path: Path) -> SettingsT:

@@ -28,21 +28,9 @@ _DEFAULT_ATTACK = "sign-flip"
 
 def resolve(keys: Mapping[str, Any]) -> Config:
     """Check the user's keys, lay them over their preset, and return the whole config."""
-    known = known_keys()
-    for key, value in keys.items():
-        if key not in known:
-            raise unknown("key", key, known)
-        if known[key] is str and not isinstance(value, str):
-            raise HedgerowError(f"{key} = {value!r}: expected text")
-    tables: Keys = {"defense": {}, "attack": {}}
-    for key, value in with_preset(keys).items():
-        if key not in LAUNCH_KEYS:
-            *path, leaf = key.split(".")
-            table = tables
-            for name in path:
-                table = table.setdefault(name, {})
-            table[leaf] = value
-
+    check_keys(keys)
+    settings = {key: value for key, value in with_preset(keys).items() if key not in LAUNCH_KEYS}
+    tables: Keys = {"defense": {}, "attack": {}, **nested(settings)}
     mode = tables.get("mode", "central")
     kind = named("mode", mode, MODES)
     defense = named("defense.name", tables["defense"].pop("name", kind.default_defense), DEFENSES)
@@ -60,6 +48,27 @@ def resolve(keys: Mapping[str, Any]) -> Config:
     if "steps" in tables:
         tables["steps"] = _steps(tables["steps"])
     return validated(kind, tables, f"{mode} mode")
+
+
+def check_keys(keys: Mapping[str, Any]) -> None:
+    known = known_keys()
+    for key, value in keys.items():
+        if key not in known:
+            raise unknown("key", key, known)
+        if known[key] is str and not isinstance(value, str):
+            raise HedgerowError(f"{key} = {value!r}: expected text")
+
+
+def nested(keys: Mapping[str, Any]) -> Keys:
+    """The inverse of `flatten`."""
+    tables: Keys = {}
+    for key, value in keys.items():
+        *path, leaf = key.split(".")
+        table = tables
+        for name in path:
+            table = table.setdefault(name, {})
+        table[leaf] = value
+    return tables
 
 
 @cache

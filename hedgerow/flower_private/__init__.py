@@ -1,4 +1,4 @@
-"""Every use of a name that Flower keeps private, so that an upgrade can break only this file."""
+"""Every use of a name that Flower keeps private, so that an upgrade can break only this package."""
 
 from contextlib import suppress
 

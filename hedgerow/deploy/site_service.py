@@ -1,0 +1,80 @@
+"""Keeps a site up: its SuperNode, and the worker that answers for it."""
+
+import secrets
+import sys
+import time
+from contextlib import AbstractContextManager
+from typing import NoReturn
+
+from hedgerow.deploy import processes
+from hedgerow.deploy.addresses import LOOPBACK, free_port
+from hedgerow.deploy.files import AUTHORITY
+from hedgerow.deploy.processes import Children, say
+from hedgerow.deploy.site import NODE_CONFIG_KEY, NODE_KEY, Site
+from hedgerow.errors import HedgerowError
+from hedgerow.flower_private.fleet import Fleet, RefusedError, fleet_at
+from hedgerow.storage.files import replace_file
+
+WORKER_SECRET = "worker.secret"
+"""Keeps the machine's other users from taking the SuperNode's messages."""
+
+
+def serve(site: Site) -> NoReturn:
+    """Wait out a server that is away, but raise if it refuses this site."""
+    site.settings.check_has_data()
+    with processes.only_instance(site):
+        said = ""
+        while True:
+            try:
+                _clear_seat(site)
+                with processes.children_of(site) as children:
+                    _start(site, children)
+                    said = ""
+                    while True:
+                        children.watch()
+            except RefusedError:
+                raise
+            except HedgerowError as error:
+                if str(error) != said:
+                    say(f"{error}. The site keeps trying")
+                said = str(error)
+            time.sleep(processes.RESTART_SECONDS)
+
+
+def knock(site: Site) -> None:
+    with _fleet_of(site) as fleet:
+        fleet.knock()
+
+
+def _fleet_of(site: Site) -> AbstractContextManager[Fleet]:
+    return fleet_at(site.settings.server, site.authority, (site.folder / NODE_KEY).read_bytes())
+
+
+def _clear_seat(site: Site) -> None:
+    record = site.state / "node"
+    with _fleet_of(site) as fleet:
+        fleet.knock()
+        node = fleet.clear_seat(int(record.read_text()) if record.exists() else None)
+    replace_file(record, str(node).encode())
+
+
+def _start(site: Site, children: Children) -> None:
+    port, settings = free_port(), site.settings
+    replace_file(site.state / WORKER_SECRET, secrets.token_bytes(32), private=True)
+    children.start(
+        "SuperNode",
+        [
+            "flower-supernode",
+            f"--superlink={settings.server}",
+            f"--root-certificates={AUTHORITY}",
+            f"--auth-supernode-private-key={NODE_KEY}",
+            f"--host={LOOPBACK}",
+            f"--port={port}",
+            "--isolation=process",
+            f"--superexec-auth-secret-file={site.state / WORKER_SECRET}",
+            f'--node-config={NODE_CONFIG_KEY}="."',
+        ],
+    )
+    children.start("worker", [sys.executable, "-P", "-m", "hedgerow.client_app.worker", str(port)])
+    children.await_port(port)
+    processes.announce(site, port, f"{settings.name} is up, for the server at {settings.server}")
