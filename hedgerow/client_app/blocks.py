@@ -19,6 +19,11 @@ ERROR = "error"
 PROGRESS, MAIL, REFUSALS = "progress", "mail", "refusals"
 """In gossip: a block's memory, models on their way to neighbours, and counts for each edge."""
 
+TERMS, VERSION, SCHEMA = "terms", "version", "schema"
+"""To a real site: the server's version of Hedgerow, and the inputs and classes agreed on."""
+STATEMENT = "statement"
+"""From a real site, before a run: what it says of itself."""
+
 ARRAYS, CONFIG, METRICS, EXAMPLES = "arrays", "config", "metrics", "num-examples"
 
 

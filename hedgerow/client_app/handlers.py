@@ -1,11 +1,16 @@
-"""The ClientApp's handlers. Each SuperNode hosts a block of simulated clients."""
+"""The ClientApp's handlers. A SuperNode is one real site, or hosts a block of simulated clients."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from flwr.app import Context, Message
+from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from hedgerow.client_app import blocks
+from hedgerow.deploy.site import Site
+from hedgerow.errors import HedgerowError
+
+if TYPE_CHECKING:
+    from hedgerow.client_app.assignment import Assignment
 
 app = ClientApp()
 
@@ -14,9 +19,12 @@ app = ClientApp()
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
+    from hedgerow.client_app import site
     from hedgerow.client_app.host import Host
 
-    replies = Host(_config(message)).answer(blocks.unpack(message.content))
+    if Site.of(context.node_config):
+        return site.train(_assignment(message, context), message, context)
+    replies = Host(_simulated(message, context)).answer(blocks.unpack(message.content))
     return Message(blocks.pack(replies), reply_to=message)
 
 
@@ -24,17 +32,71 @@ def train(message: Message, context: Context) -> Message:
 def gossip(message: Message, context: Context) -> Message:
     from hedgerow.client_app.gossip import run_nodes
 
-    return Message(run_nodes(_config(message), message.content), reply_to=message)
+    return Message(run_nodes(_simulated(message, context), message.content), reply_to=message)
 
 
 @app.train("forge")
 def forge(message: Message, context: Context) -> Message:
     from hedgerow.client_app.gossip import run_attackers
 
-    return Message(run_attackers(_config(message), message.content), reply_to=message)
+    return Message(run_attackers(_simulated(message, context), message.content), reply_to=message)
 
 
-def _config(message: Message) -> Any:
+@app.query("gpus")
+def gpus(message: Message, context: Context) -> Message:
+    from hedgerow.client_app.gpu import sight
+
+    return Message(sight(message.content), reply_to=message)
+
+
+@app.train("peers")
+def peers(message: Message, context: Context) -> Message:
+    from hedgerow.client_app.peers import play_site
+    from hedgerow.experiments.config import GossipConfig
+
+    own = _assignment(message, context)
+    assert isinstance(own.config, GossipConfig)
+    return Message(play_site(own.config, message.content, own.site, own.client), reply_to=message)
+
+
+@app.evaluate()
+def evaluate(message: Message, context: Context) -> Message:
+    from hedgerow.client_app import site
+
+    return Message(site.evaluate(_assignment(message, context), message), reply_to=message)
+
+
+@app.query("describe")
+def describe(message: Message, context: Context) -> Message:
+    from hedgerow.client_app import site
+
+    return Message(site.describe(_assignment(message, context)), reply_to=message)
+
+
+@app.query("ready")
+def ready(message: Message, context: Context) -> Message:
+    from hedgerow.client_app import site
+
+    return Message(site.readiness(_assignment(message, context)), reply_to=message)
+
+
+@app.query("ping")
+def ping(message: Message, context: Context) -> Message:
+    return Message(RecordDict(), reply_to=message)
+
+
+def _simulated(message: Message, context: Context) -> Any:
+    """The config just as the server sent it, with its paths, which no real site may obey."""
     from hedgerow.experiments.keys import resolve
 
+    if Site.of(context.node_config):
+        raise HedgerowError("a real site hosts no simulated clients")
     return resolve(message.content[blocks.RUN])
+
+
+def _assignment(message: Message, context: Context) -> "Assignment":
+    from hedgerow.client_app.assignment import Assignment
+
+    if (site := Site.of(context.node_config)) is None:
+        raise HedgerowError("this node is not a site")
+    return Assignment.of(site, message)

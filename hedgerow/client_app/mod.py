@@ -65,7 +65,7 @@ def attack_mod(
             partitions is not None and context.node_config["partition-id"] not in partitions
         ):
             return call_next(message, context)
-        number, turn = _tick(message, context)
+        number, turn = tick(message, context)
         if turn and chosen.probe_aware:
             return call_next(message, context)
 
@@ -109,7 +109,7 @@ def attack_mod(
     return mod
 
 
-def _tick(message: Message, context: Context) -> tuple[int, int]:
+def tick(message: Message, context: Context) -> tuple[int, int]:
     """Return the round, and how many training messages came before this one in it."""
     clock: Any = context.state.get(_CLOCK, {"round": 0, "turn": 0})
     configs = message.content.config_records.values()

@@ -66,11 +66,11 @@ def join(folder: Path, invitation: Invitation) -> None:
         raise HedgerowError(f"{folder} has no keys waiting: run `hedgerow deploy request` first")
     if not certifies(invitation.certificate.encode(), _waiting(folder, PEER_KEY).read_bytes()):
         raise HedgerowError(f"the invitation answers another request than that of {folder}")
-    given = invitation.model_dump(include={"name", "server", "listen"})
     kept = Site(folder).settings.model_dump(exclude_unset=True) if Site(folder).exists() else {}
     replace_file(folder / AUTHORITY, invitation.authority.encode())
     replace_file(folder / CERTIFICATE, invitation.certificate.encode())
-    write_settings(folder / SETTINGS, SiteSettings(**kept | given))
+    given = {"listen": invitation.listen, **kept, "name": invitation.name}
+    write_settings(folder / SETTINGS, SiteSettings(**given | {"server": invitation.server}))
     for name in (NODE_KEY, PEER_KEY):
         if _waiting(folder, name).exists():  # a join that was cut short can be repeated
             _waiting(folder, name).replace(folder / name)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from hedgerow.deploy.addresses import LOOPBACK, free_port
+from hedgerow.deploy.addresses import LOOPBACK
 from hedgerow.deploy.files import Bundle
 from hedgerow.errors import HedgerowError
 from hedgerow.storage.files import replace_file

@@ -83,6 +83,16 @@ class Server(Bundle):
         keys.set_aside(folder)
         enrolment.join(folder, invitation)
 
+    def invite(
+        self, name: str, request: Path, out: Path, peer_address: str | None, replace: bool = False
+    ) -> None:
+        """Answer a site that made its own keys."""
+        if out.exists() or not out.parent.is_dir():
+            raise HedgerowError(f"{out} must be a new file in a folder that exists")
+        write_settings(
+            out, self.admit(name, read_settings(Request, request), peer_address, replace)
+        )
+
     def revoke(self, name: str) -> None:
         with self._members() as members:
             members[name] = named("site", name, members).model_copy(update={"revoked": True})
@@ -96,3 +106,16 @@ class Server(Bundle):
             members = dict(Roster.read(self.folder).sites)
             yield members
             write_settings(self.folder / ROSTER, Roster(sites=members))
+
+
+def found(folder: Path, address: str, sites: list[str]) -> Server:
+    """Write a whole federation. Each site is `NAME`, or `NAME=HOST:PORT` if it is to gossip."""
+    peers = {checked_name(name): peer for name, _, peer in (s.partition("=") for s in sites)}
+    if len(peers) < len(sites):
+        raise HedgerowError("a site is named twice")
+    for given in [address, *filter(None, peers.values())]:
+        split(given)
+    server = Server.create(new_folder(folder) / "server", address)
+    for name, peer in peers.items():
+        server.add(name, folder / "sites" / name, peer or None)
+    return server

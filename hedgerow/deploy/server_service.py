@@ -69,7 +69,7 @@ def _start(server: Server, children: Children) -> int:
         ],
     )
     children.await_port(port)
-    _register(server, port, Roster.read(server.folder))  # before a site can be told it is unknown
+    register(server, port, Roster.read(server.folder))  # before a site can be told it is unknown
     children.start("proxy", proxy_command(server, port))
     children.watch()
     processes.announce(server, port, f"the server is up at {server.settings.address}")
@@ -87,10 +87,10 @@ def _follow_roster(server: Server, children: Children, port: int) -> NoReturn:
             except HedgerowError as error:
                 say(f"{error}. The sites stay as they were")
             else:
-                _register(server, port, roster)
+                register(server, port, roster)
 
 
-def _register(server: Server, port: int, roster: Roster) -> None:
+def register(server: Server, port: int, roster: Roster) -> None:
     wanted = {member.node_key for member in roster.active().values()}
     with control_of(server, port) as control:
         nodes = control.nodes()

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from hedgerow.deploy.addresses import Address, Name
 from hedgerow.deploy.files import Bundle, read_settings
 from hedgerow.errors import HedgerowError
-from hedgerow.settings import Settings, UserPath, absolute
+from hedgerow.settings import Settings, absolute
 
 NODE_CONFIG_KEY = "site"
 """In a deployed node's config: its bundle."""
@@ -31,7 +31,7 @@ class SiteSettings(Settings):
     """The attacks that a run may ask of it."""
     allow_models: _Names = Field(default_factory=list)
     """The values of `model.name`, beyond the built-in ones, that a run may ask of it."""
-    model_path: UserPath | None = None
+    model_path: str | None = None
     """The folder that holds their modules, unless they are installed."""
     share: str | None = Field(None, pattern=r"^\d{1,6}/\d{1,6}$")
     """For a rehearsal: "2/6" keeps only what a simulation would give client 2 of 6."""

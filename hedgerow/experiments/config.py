@@ -26,11 +26,12 @@ from hedgerow.gossip.nodes import GossipProtocol
 from hedgerow.gossip.peers.settings import PeerSettings
 from hedgerow.seeds import numpy_generator
 from hedgerow.settings import Settings
+from hedgerow.tasks.classifier import ModelSettings
 from hedgerow.tasks.data import DataSettings
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.sgd import StepSettings, TrainSettings
 from hedgerow.tasks.shifts import ShiftSettings
-from hedgerow.tasks.task import ModelSettings, Task, load_task
+from hedgerow.tasks.task import Task, load_task
 from hedgerow.topologies.edges import Edges, Indices
 from hedgerow.topologies.graphs import TopologySettings
 

@@ -44,5 +44,9 @@ def _perform(task: RuntimeHttpClient, answer: Callable[[Message, Context], Messa
 
 def _client(port: int, interceptor: ProtobufClientInterceptor) -> RuntimeHttpClient:
     return RuntimeHttpClient.from_server_address(
-        f"127.0.0.1:{port}", True, None, [interceptor], retry_invoker=make_simple_http_retry_invoker()
+        f"127.0.0.1:{port}",
+        True,
+        None,
+        [interceptor],
+        retry_invoker=make_simple_http_retry_invoker(),
     )

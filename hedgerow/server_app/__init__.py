@@ -1,15 +1,15 @@
 """The ServerApp, which `flwr run` and `hedgerow run` both execute."""
 
-from flwr.app import ConfigRecord, Context
+from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from hedgerow.deploy.submission import Submission
 from hedgerow.errors import report_failure
 from hedgerow.experiments.config import CentralConfig, Config, GossipConfig
-from hedgerow.experiments.dotted import flatten
 from hedgerow.experiments.launch import prepare
 from hedgerow.server_app.central import CentralDriver
 from hedgerow.server_app.gossip import GossipDriver
-from hedgerow.server_app.hosts import Hosts
+from hedgerow.server_app.gpu import find_hosts
 from hedgerow.server_app.session import Driver, complete
 from hedgerow.server_app.simulated import Simulated
 
@@ -19,7 +19,13 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     try:
-        config, folder = prepare(context.run_config)
+        keys = {key: value for key, value in context.run_config.items() if value != ""}
+        if submission := Submission.take_from(keys):
+            from hedgerow.server_app.deployment import run_deployed
+
+            run_deployed(grid, keys, submission)
+            return
+        config, folder = prepare(keys)
         with folder.locked():
             complete(_driver(grid, config), config, folder)
     except Exception as error:
@@ -29,7 +35,7 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _driver(grid: Grid, config: Config) -> Driver:
-    hosts = Hosts(grid, ConfigRecord(flatten(config.tables())))
+    hosts = find_hosts(grid, config)
     if isinstance(config, GossipConfig):
         return GossipDriver(hosts, config)
     assert isinstance(config, CentralConfig)

@@ -11,9 +11,12 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from hedgerow.deploy.roster import Member, Roster
+from hedgerow.errors import HedgerowError
+from hedgerow.experiments.config import MAX_TIMEOUT
 from hedgerow.strategies.attributed import Asked
 
 _POLL_SECONDS, _POLLS_A_SECOND = 0.2, 20
+_TTL_MARGIN = 10  # the SuperLink fails a pull of a message that has expired
 _NONCE = "nonce"
 
 
@@ -30,6 +33,7 @@ class Sites:
         self._grid, self._server, self.names = grid, server, names
         self.common = RecordDict()
         self._poll = max(_POLL_SECONDS, len(names) / _POLLS_A_SECOND)
+        self._pings: dict[int, Asked] = {}
         self._connections_at = lru_cache(maxsize=1)(self._look_up)
 
     def members(self) -> dict[int, Member]:
@@ -39,6 +43,26 @@ class Sites:
 
     def connected(self) -> list[int]:
         return list(self._connections())
+
+    def available(self) -> list[int]:
+        """Those connected, less any that missed a timeout and has been silent since."""
+        self._pings = {client: ping for client, ping in self._pings.items() if not ping.done()}
+        return [client for client in self._connections() if client not in self._pings]
+
+    def majority(self) -> int:
+        return len(self.members()) // 2 + 1
+
+    def await_majority(self, seconds: float) -> list[int]:
+        deadline, told = time.monotonic() + seconds, False
+        while len(available := self.available()) < self.majority():
+            state = f"only {len(available)} of {len(self.members())} sites are answering"
+            if time.monotonic() > deadline:
+                raise HedgerowError(f"{state}, after {seconds:.0f} s")
+            if not told:
+                print(f"{state}, so the run waits")
+            told = True
+            time.sleep(1)
+        return available
 
     def send(self, kind: str, client: int, content: RecordDict, timeout: float) -> Asked | None:
         """Ask without waiting, or return None if the site is not connected.
@@ -50,17 +74,26 @@ class Sites:
         # A message's id is a hash of it, and whoever can guess the id can answer for the site.
         nonce = ConfigRecord({_NONCE: secrets.token_bytes(16)})
         content = RecordDict({**content, **self.common, _NONCE: nonce})
-        message = Message(content, connection.node, kind, ttl=timeout)
+        message = Message(content, connection.node, kind, ttl=timeout + _TTL_MARGIN)
         lost = partial(self._lost, client, connection)
         return Asked(self._grid, message, timeout, self._poll, lost)
 
     def ask(
         self, kind: str, contents: Mapping[int, RecordDict], timeout: float
     ) -> dict[int, Message]:
-        """Return the replies that come in time, errors included."""
-        sent = {client: self.send(kind, client, c, timeout) for client, c in contents.items()}
-        replies = {client: asked.reply() for client, asked in sent.items() if asked}
-        return {client: reply for client, reply in replies.items() if reply is not None}
+        """Return the replies that come in time, errors included.
+
+        A late site is not asked again until it answers a ping, so its silence costs one timeout.
+        """
+        clients = sorted(contents.keys() & self.available())
+        sent = {client: self.send(kind, client, contents[client], timeout) for client in clients}
+        replies = {}
+        for client, asked in sent.items():
+            if asked and (reply := asked.reply()) is not None:
+                replies[client] = reply
+            elif ping := self.send("query.ping", client, RecordDict(), MAX_TIMEOUT):
+                self._pings[client] = ping
+        return replies
 
     def _lost(self, client: int, connection: _Connection) -> str | None:
         return None if self._connections().get(client) == connection else "the site disconnected"

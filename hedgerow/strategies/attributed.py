@@ -49,7 +49,7 @@ class Asked:
             while (reply := self._pull(key)) is None and time.monotonic() < self._deadline:
                 time.sleep(self._poll)
             self._reply.set_result(reply)
-        except Exception as error:
+        except BaseException as error:  # as which Flower raises that the run was stopped
             self._reply.set_exception(error)
 
     def _pull(self, key: str) -> Message | None:
@@ -58,15 +58,20 @@ class Asked:
             answer = next(iter(self._grid.pull_messages([key])), None)
             if answer is None:
                 return self._failed(lost) if lost else None
-            if answer.has_error():
-                return Message(answer.error, reply_to=self._message)
-            return Message(answer.content, reply_to=self._message)
+            return answering(self._message, answer)
         except Exception as error:  # Flower raises whatever unpacking a sender's bytes raises
             self._grid.get_node_ids()  # if the grid is at fault and not the sender, this raises
             return self._failed(f"its reply is unreadable: {error!r}")
 
     def _failed(self, reason: str) -> Message:
         return Message(Error(0, reason), reply_to=self._message)
+
+
+def answering(asked: Message, answer: Message) -> Message:
+    """Return what `answer` says as a reply to `asked`, whoever it claims to be from."""
+    if answer.has_error():
+        return Message(answer.error, reply_to=asked)
+    return Message(answer.content, reply_to=asked)
 
 
 def ask_each(

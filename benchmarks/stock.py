@@ -1,0 +1,46 @@
+"""Flower's own deployment on a testbed's hosts and keys: TLS, node keys, and no proxy."""
+
+import tomli_w
+
+from benchmarks.hosts import await_that
+from benchmarks.testbed import SERVER_PORT, Testbed
+from hedgerow.deploy.files import AUTHORITY
+from hedgerow.deploy.server import IDENTITY
+from hedgerow.deploy.site import NODE_KEY
+
+
+def start_stock_flower(bed: Testbed) -> None:
+    """Afterwards `flwr run APP --stream` works on the server's host."""
+    server, bundle = bed.hosts["server"], bed.server.folder
+    address, authority = f"{server.address}:{SERVER_PORT}", bundle / AUTHORITY
+    connection = {"address": address, "root-certificates": str(authority)}
+    (home := server.folder / "server.flwr").mkdir(exist_ok=True)
+    config = {"superlink": {"default": "stock", "stock": connection}}
+    (home / "config.toml").write_text(tomli_w.dumps(config))
+    server.start(
+        "flower-superlink",
+        *("--host=0.0.0.0", f"--port={SERVER_PORT}", f"--ssl-ca-certfile={authority}"),
+        *(f"--ssl-certfile={bundle / IDENTITY}", f"--ssl-keyfile={bundle / IDENTITY}"),
+        *("--enable-supernode-auth", "--disable-runtime-dependency-installation"),
+        log="stock",
+    )
+    await_that(lambda: "Uvicorn running" in server.log("stock"), "the SuperLink")
+    names = [name for name in bed.hosts if name != "server"]
+    server.call("python", "-c", _REGISTER, bundle, SERVER_PORT)
+    for number, name in enumerate(names):
+        bed.hosts[name].start(
+            "flower-supernode",
+            *(f"--superlink={address}", f"--root-certificates={authority}"),
+            f"--auth-supernode-private-key={bed.site(name).folder / NODE_KEY}",
+            f"--node-config=partition-id={number} num-partitions={len(names)}",
+        )
+    for name in names:
+        await_that(lambda name=name: "SuperNode ID" in bed.hosts[name].log(), name)
+
+
+_REGISTER = """
+import sys, pathlib
+from hedgerow.deploy import roster, server, server_service
+folder = pathlib.Path(sys.argv[1])
+server_service.register(server.Server(folder), int(sys.argv[2]), roster.Roster.read(folder))
+"""

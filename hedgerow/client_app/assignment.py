@@ -1,0 +1,105 @@
+"""A run as one real site takes it: on its own data, and within what its operator allows."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from flwr.app import Message
+
+from hedgerow.client_app import blocks
+from hedgerow.deploy.site import Site, SiteSettings
+from hedgerow.deploy.site_keys import own_data, share_of
+from hedgerow.errors import HedgerowError
+from hedgerow.experiments.config import Config
+from hedgerow.experiments.keys import resolve
+from hedgerow.tasks.data import forget_sources
+from hedgerow.tasks.models import MODELS
+from hedgerow.tasks.schema import MisfitError, Schema
+from hedgerow.tasks.sites import describe_site, load_site
+from hedgerow.tasks.task import Task, make_task
+
+LOGGER = logging.getLogger("flwr.hedgerow")
+_OWN_KEYS = ("data.", "device", "model.path")
+"""What a site decides for itself, whatever the server sends."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    site: Site
+    config: Config
+    client: int
+
+    @classmethod
+    def of(cls, site: Site, message: Message) -> "Assignment":
+        terms = message.content.config_records[blocks.TERMS]
+        if terms[blocks.VERSION] != (own := _version()):
+            raise HedgerowError(f"it has Hedgerow {own}, and the server {terms[blocks.VERSION]}")
+        keys = tuple(message.content[blocks.RUN].items())
+        schema = str(terms[blocks.SCHEMA])
+        return _assignment(
+            site, message.metadata.run_id, keys, schema, site.settings.model_dump_json()
+        )
+
+    def describe_data(self) -> str:
+        with _keeping_cells_private():
+            return describe_site(self.config.data, share_of(self.site.settings, self.config.seed))
+
+
+@cache
+def _version() -> str:
+    """That of the code in memory, which an upgrade on disk does not change."""
+    return version("hedgerow")
+
+
+@lru_cache(maxsize=1)
+def _forget_earlier_runs(run: int) -> None:
+    forget_sources()
+
+
+@lru_cache(maxsize=1)
+def _assignment(
+    site: Site, run: int, keys: tuple[tuple[str, Any], ...], schema: str, current: str
+) -> Assignment:
+    """Data is read once for a run, and again if the site's settings change."""
+    _forget_earlier_runs(run)
+    settings = SiteSettings.model_validate_json(current)
+    taken = {key: value for key, value in keys if not key.startswith(_OWN_KEYS)}
+    if "topology.path" in taken:
+        taken["topology.path"] = "/dev/null"  # the graph comes in the message
+    if taken.get("model.name") not in MODELS:
+        if taken.get("model.name") not in settings.allow_models:
+            raise HedgerowError(f"its allow-models lacks {taken.get('model.name')!r}")
+        if settings.model_path:
+            taken["model.path"] = settings.model_path
+    config = resolve(taken | {"device": settings.device})
+    if settings.name not in config.site_names:
+        raise HedgerowError(f"the run does not name it: it is {settings.name!r}")
+    client = config.site_names.index(settings.name)
+    if client in config.attackers() and config.attack.name not in settings.allow_attacks:
+        raise HedgerowError(f"its allow-attacks lacks {config.attack.name!r}")
+    config = config.model_copy(update={"data": own_data(settings)})
+    return Assignment(site, config.holding(cache(partial(_task, config, settings, schema))), client)
+
+
+def _task(config: Config, settings: SiteSettings, schema: str) -> Task:
+    with _keeping_cells_private():
+        dataset = load_site(config.data, Schema.from_json(schema), share_of(settings, config.seed))
+    shards = [np.arange(len(dataset.train.labels))] * config.clients
+    return make_task(dataset, shards, config.model, config.seed, config.device)
+
+
+@contextmanager
+def _keeping_cells_private() -> Iterator[None]:
+    """An error goes to the server, and one from reading a file may quote it."""
+    try:
+        yield
+    except MisfitError:
+        raise
+    except HedgerowError as error:
+        LOGGER.error("%s", error)
+        raise HedgerowError("it cannot load its data: see its log") from error
