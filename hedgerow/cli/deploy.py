@@ -147,7 +147,7 @@ def start(bundle: _Bundle) -> None:
 @_reporting()
 def status(bundle: _Bundle) -> None:
     """Exit with 0 if a server or a site is up. A server lists its sites."""
-    from hedgerow.deploy import processes, server_service, site_service
+    from hedgerow.deploy import server_service, site_service
     from hedgerow.deploy.server import Server
 
     opened = _open(bundle)
@@ -155,8 +155,7 @@ def status(bundle: _Bundle) -> None:
         for name, state in server_service.site_states(opened).items():
             typer.echo(f"{name}: {state}")
     else:
-        processes.running_port(opened)
-        site_service.knock(opened)
+        site_service.check_up(opened)
     typer.echo(f"{bundle} is up")
 
 

@@ -15,6 +15,7 @@ from hedgerow.errors import HedgerowError
 from hedgerow.flower_private.fleet import Fleet, RefusedError, fleet_at
 from hedgerow.storage.files import replace_file
 
+_NODE_ID = "node"
 WORKER_SECRET = "worker.secret"
 """Keeps the machine's other users from taking the SuperNode's messages."""
 
@@ -46,16 +47,25 @@ def knock(site: Site) -> None:
         fleet.knock()
 
 
+def check_up(site: Site) -> None:
+    processes.running_port(site)
+    with _fleet_of(site) as fleet:
+        fleet.confirm(_last_node(site))
+
+
 def _fleet_of(site: Site) -> AbstractContextManager[Fleet]:
     return fleet_at(site.settings.server, site.authority, (site.folder / NODE_KEY).read_bytes())
 
 
 def _clear_seat(site: Site) -> None:
-    record = site.state / "node"
     with _fleet_of(site) as fleet:
-        fleet.knock()
-        node = fleet.clear_seat(int(record.read_text()) if record.exists() else None)
-    replace_file(record, str(node).encode())
+        node = fleet.clear_seat(_last_node(site))
+    replace_file(site.state / _NODE_ID, str(node).encode())
+
+
+def _last_node(site: Site) -> int:
+    record = site.state / _NODE_ID
+    return int(record.read_text()) if record.exists() else 0
 
 
 def _start(site: Site, children: Children) -> None:

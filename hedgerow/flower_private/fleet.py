@@ -1,14 +1,16 @@
 """The calls that a site makes to the Fleet API before it starts its SuperNode."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import cast
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
-from flwr.common.constant import HEARTBEAT_MIN_INTERVAL
+from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, HEARTBEAT_MIN_INTERVAL
 from flwr.proto.fleet_pb2 import ActivateNodeRequest, DeactivateNodeRequest
+from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
+from flwr.proto.node_pb2 import Node
 from flwr.supercore.error import ApiErrorCode, FlowerError
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
@@ -36,13 +38,28 @@ class Fleet:
             if not found or found.code != ApiErrorCode.FLEET_INVALID_HEARTBEAT_INTERVAL:
                 raise
 
-    def clear_seat(self, last_node: int | None) -> int:
+    def confirm(self, node: int) -> None:
+        """Like `knock`, for a node that is up, and with no complaint in the server's log."""
+        beat = SendNodeHeartbeatRequest(
+            node=Node(node_id=node), heartbeat_interval=HEARTBEAT_DEFAULT_INTERVAL
+        )
+        try:
+            self._client.SendNodeHeartbeat(beat)
+        except httpx.HTTPStatusError as error:
+            self.knock()
+            raise HedgerowError("the site is connecting anew") from error
+
+    def clear_seat(self, last_node: int) -> int:
         """Return the node's id. A killed node would count as online, and be shut out, for 60 s."""
-        if last_node is not None:
-            with suppress(httpx.HTTPStatusError):  # it left cleanly, or the SuperLink is a new one
-                self._client.DeactivateNode(DeactivateNodeRequest(node_id=last_node))
-        node = self._activate(HEARTBEAT_MIN_INTERVAL)
-        self._client.DeactivateNode(DeactivateNodeRequest(node_id=node))
+        try:
+            node = self._activate(HEARTBEAT_MIN_INTERVAL)
+        except httpx.HTTPStatusError:
+            self.knock()
+            node = last_node
+        try:
+            self._client.DeactivateNode(DeactivateNodeRequest(node_id=node))
+        except httpx.HTTPStatusError as error:
+            raise HedgerowError("a node with this site's key is already connected") from error
         return node
 
     def _activate(self, heartbeat: float) -> int:
@@ -63,9 +80,6 @@ def fleet_at(address: str, authority: bytes, node_key: bytes) -> Iterator[Fleet]
                 "the server refuses this site's time: its clock may be at most 5 s ahead of the "
                 "server's, and 5 minutes behind"
             ) from error
-        found = FlowerError.from_json(error.response.text)
-        if found and found.code == ApiErrorCode.FLEET_NODE_ACTIVATION_FAILED:
-            raise HedgerowError("a node with this site's key is already connected") from error
         raise HedgerowError(f"{address} answers {error.response.status_code}") from error
     except httpx.HTTPError as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
