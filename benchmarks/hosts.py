@@ -3,6 +3,7 @@
 It needs root and iproute2, and for `degrade` vde-switch and vde-wirefilter.
 """
 
+import ctypes
 import os
 import secrets
 import shutil
@@ -63,6 +64,17 @@ class Namespace:
         if check and process.returncode:
             raise RuntimeError(f"{command} on {self.name} gave {process.returncode}:\n{output}")
         return subprocess.CompletedProcess(command, process.returncode, output)
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Open this thread's sockets on this host for a while."""
+        with Path("/proc/thread-self/ns/net").open() as home:
+            with Path("/run/netns", self._id).open() as here:
+                _set_namespace(here.fileno())
+            try:
+                yield
+            finally:
+                _set_namespace(home.fileno())
 
     def log(self, name: str | None = None) -> str:
         return self._log(name).read_text()
@@ -162,6 +174,11 @@ def network(folder: Path, names: list[str]) -> Iterator[dict[str, Host]]:
     finally:
         for namespace in [*hosts.values(), hub]:
             namespace.remove()
+
+
+def _set_namespace(descriptor: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).setns(descriptor, 0):
+        raise OSError(ctypes.get_errno(), "cannot enter a network namespace")
 
 
 def _call(*command: str) -> str:

@@ -5,7 +5,9 @@ import tomli_w
 from benchmarks.hosts import await_that
 from benchmarks.testbed import SERVER_PORT, Testbed
 from hedgerow.deploy.files import AUTHORITY
+from hedgerow.deploy.roster import Roster
 from hedgerow.deploy.server import IDENTITY
+from hedgerow.deploy.server_service import register
 from hedgerow.deploy.site import NODE_KEY
 
 
@@ -26,7 +28,8 @@ def start_stock_flower(bed: Testbed) -> None:
     )
     await_that(lambda: "Uvicorn running" in server.log("stock"), "the SuperLink")
     names = [name for name in bed.hosts if name != "server"]
-    server.call("python", "-c", _REGISTER, bundle, SERVER_PORT)
+    with server.entered():
+        register(bed.server, SERVER_PORT, Roster.read(bundle))
     for number, name in enumerate(names):
         bed.hosts[name].start(
             "flower-supernode",
@@ -36,11 +39,3 @@ def start_stock_flower(bed: Testbed) -> None:
         )
     for name in names:
         await_that(lambda name=name: "SuperNode ID" in bed.hosts[name].log(), name)
-
-
-_REGISTER = """
-import sys, pathlib
-from hedgerow.deploy import roster, server, server_service
-folder = pathlib.Path(sys.argv[1])
-server_service.register(server.Server(folder), int(sys.argv[2]), roster.Roster.read(folder))
-"""

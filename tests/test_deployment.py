@@ -1,0 +1,125 @@
+"""The guide's first run, with real Flower processes on separate hosts, and whom they refuse."""
+
+import json
+import os
+import re
+import shutil
+import ssl
+from contextlib import closing
+from http.client import HTTPSConnection
+
+import pytest
+
+from benchmarks.hosts import await_that, can_make_hosts, network
+from hedgerow.deploy.proxy import MAX_REQUEST_BYTES
+from hedgerow.deploy.server import Server, found
+from hedgerow.deploy.site import Site
+from hedgerow.deploy.site_service import knock
+from hedgerow.errors import HedgerowError
+from hedgerow.flower_private.control import control_at
+from hedgerow.flower_private.fleet import RefusedError
+from tests import guide
+from tests.conftest import Finished
+
+pytestmark = pytest.mark.skipif(
+    not (can_make_hosts() or os.environ.get("CI")), reason="network namespaces need root and ip"
+)
+ADDRESS = "192.0.2.1:9443"
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hosts")
+    guide.write_tables(folder)
+    with network(folder, guide.HOSTS) as hosts:
+        (folder / "printed.log").write_text(guide.follow(hosts, guide.BLOCKS[:3]))
+        yield hosts
+
+
+@pytest.fixture
+def folder(hosts):
+    return hosts["server"].folder
+
+
+def test_the_guide_trains_on_the_sites_own_tables(folder):
+    run = Finished(folder / "runs" / "first")
+    assert run.summary["status"] == "completed"
+    assert run.summary["accuracy"] > 0.85
+    assert (run.summary["tpr"], run.summary["fpr"]) == (None, None)
+    assert run.rounds[-1]["admitted"] == [0, 1, 2]
+    assert json.loads((run.path / "schema.json").read_text())["classes"] == ["benign", "malignant"]
+
+
+def test_a_key_lies_only_in_its_own_private_file(folder):
+    files = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    keys = {
+        path: re.search(rb"PRIVATE KEY-----\n(.*?)\n-", t, re.DOTALL) for path, t in files.items()
+    }
+    keys = {path: found[1].splitlines()[-2] for path, found in keys.items() if found}
+    assert sorted({path.name for path in keys}) == [
+        "authority.key",
+        "node.key",
+        "peer.key",
+        "server.pem",
+    ]
+    for path, line in keys.items():
+        assert path.stat().st_mode & 0o077 == 0
+        assert [other for other, text in files.items() if line in text] == [path]
+
+
+def test_a_site_never_unpacks_the_servers_code(folder):
+    assert list(folder.glob("fed/server/state/flwr/apps/*"))
+    assert not list(folder.glob("fed/sites/*/state/flwr/apps/*"))
+
+
+def test_a_participant_cannot_submit_a_run_or_add_a_node(hosts, folder):
+    authority = Site(folder / "fed/sites/north").authority
+    app = next(folder.glob("fed/server/state/flwr/apps/*"))
+    superlink = f"192.0.2.1:{(folder / 'fed/server/state/port').read_text()}"
+    for address, refusal in ((ADDRESS, "403 Forbidden"), (superlink, "Connection refused")):
+        for call in (lambda c: c.start(app, {}), lambda c: c.register("key"), lambda c: c.nodes()):
+            with (
+                hosts["north"].entered(),
+                pytest.raises(HedgerowError, match=refusal),
+                control_at(address, authority) as control,
+            ):
+                call(control)
+
+
+@pytest.mark.parametrize(
+    ("target", "length", "status"),
+    [
+        ("/v1/fleet/pull-messages", 0, 401),
+        ("/v1/fleet/push-object", MAX_REQUEST_BYTES + 1, 413),
+        ("/v1/fleet/register-node", 0, 403),
+        ("/v1/fleet/../control/list-nodes", 0, 403),
+        ("/v1/fleet/%2e%2e/control/list-nodes", 0, 403),
+        ("/v1/control/list-nodes?/v1/fleet/pull-messages", 0, 403),
+        ("/v1/runtime/acquire-task", 0, 403),
+    ],
+)
+def test_the_proxy_passes_only_a_nodes_calls(hosts, folder, target, length, status):
+    trusting = ssl.create_default_context(cafile=folder / "fed/sites/north/authority.crt")
+    with hosts["north"].entered(), closing(HTTPSConnection(ADDRESS, context=trusting)) as link:
+        headers = {"Content-Type": "application/protobuf", "Content-Length": str(length)}
+        link.request("POST", target, headers=headers)
+        assert link.getresponse().status == status
+
+
+def test_another_authority_and_an_unknown_key_are_refused(hosts, folder, tmp_path):
+    found(tmp_path, ADDRESS, ["stranger"])
+    stranger = Site(tmp_path / "sites" / "stranger")
+    with hosts["west"].entered():
+        with pytest.raises(RefusedError, match="not this federation's server"):
+            knock(stranger)
+        shutil.copy(folder / "fed/server/authority.crt", stranger.folder)
+        with pytest.raises(RefusedError, match="does not know this key"):
+            knock(stranger)
+
+
+def test_a_running_site_is_shut_out_once_revoked(hosts, folder):
+    with hosts["east"].entered():
+        knock(Site(folder / "fed/sites/east"))
+    Server(folder / "fed/server").revoke("east")
+    await_that(lambda: not hosts["east"].processes(), "east to stop")
+    assert "FAILED: the server does not know this key, or revoked it" in hosts["east"].log()
