@@ -6,11 +6,12 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from hedgerow.client_app import blocks
-from hedgerow.errors import HedgerowError
+from hedgerow.errors import HedgerowError, quote
 from hedgerow.strategies.attributed import ask_each
 
 _POLL_SECONDS = 0.005
 _CONNECT_SECONDS = 120
+_NOT_THE_APP = 0  # the code that Flower's simulation gives a failure of Ray
 
 
 class Hosts:
@@ -34,4 +35,9 @@ class Hosts:
         for index, content in enumerate(contents):
             content[blocks.RUN] = self._run
             messages.append(Message(content, nodes[index % len(nodes)], kind))
-        return ask_each(self._grid, messages, timeout, _POLL_SECONDS)
+        replies = ask_each(self._grid, messages, timeout, _POLL_SECONDS)
+        # A killed worker is no part of the experiment, and must not be recorded as its clients.
+        for reply in replies:
+            if reply and reply.has_error() and reply.error.code == _NOT_THE_APP:
+                raise HedgerowError(f"a host was lost: {quote(reply.error.reason)}")
+        return replies
