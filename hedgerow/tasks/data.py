@@ -96,9 +96,14 @@ def load_dataset(data: DataSettings) -> Dataset:
     except TooLargeError:
         if not _encoded.cache_info().currsize:
             raise
+    forget_sources()
+    return _encoded(data)
+
+
+def forget_sources() -> None:
+    """Have files read anew."""
     _encoded.cache_clear()
     _read.cache_clear()
-    return _encoded(data)
 
 
 def read_source(data: DataSettings) -> Source:

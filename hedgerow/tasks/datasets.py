@@ -72,11 +72,14 @@ class Dataset:
 
     @staticmethod
     def of(train: Pool, test: Pool, schema: Schema) -> "Dataset":
+        return Dataset.encoded(Examples.of(train, schema), Examples.of(test, schema), schema)
+
+    @staticmethod
+    def encoded(train: Examples, test: Examples, schema: Schema) -> "Dataset":
         form, extremes = schema.inputs, None
         if isinstance(form, Images):
             extremes = (-form.mean / form.std, (form.brightest - form.mean) / form.std)
-        examples = Examples.of(train, schema), Examples.of(test, schema)
-        return Dataset(*examples, len(schema.classes), extremes, schema=schema)
+        return Dataset(train, test, len(schema.classes), extremes, schema=schema)
 
     def to(self, device: torch.device) -> "Dataset":
         return replace(self, train=self.train.to(device), test=self.test.to(device))

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
+import torch
+
 from hedgerow.errors import HedgerowError
 from hedgerow.tasks import selection
 from hedgerow.tasks.data import (
@@ -56,6 +58,12 @@ def describe_site(data: DataSettings, share: Share | None = None) -> str:
 def load_site(data: DataSettings, schema: Schema, share: Share | None = None) -> Dataset:
     """Encode the site's examples. A very small site may have none to test on."""
     return Dataset.of(*_held(data, share), schema)
+
+
+def load_server(data: DataSettings | None, schema: Schema) -> Dataset:
+    """A server has no training examples, and test examples only if it is given data."""
+    nothing = Examples(torch.zeros(0, *schema.shape), torch.zeros(0, dtype=torch.int64))
+    return Dataset.encoded(nothing, load_test_set(data, schema) if data else nothing, schema)
 
 
 def load_test_set(data: DataSettings, schema: Schema) -> Examples:
