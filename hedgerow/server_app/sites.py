@@ -15,7 +15,8 @@ from hedgerow.errors import HedgerowError
 from hedgerow.experiments.config import MAX_TIMEOUT
 from hedgerow.strategies.attributed import Asked
 
-_POLL_SECONDS, _POLLS_A_SECOND = 0.2, 20
+# A SuperNode sleeps for 3 s after each reply, which hides a slow poll.
+_POLL_SECONDS, _POLLS_A_SECOND = 1.0, 20
 _TTL_MARGIN = 10  # the SuperLink fails a pull of a message that has expired
 _NONCE = "nonce"
 
