@@ -13,6 +13,7 @@ from hedgerow.attacks.gaussian import Gaussian
 from hedgerow.attacks.ipm import Ipm
 from hedgerow.attacks.isolation import Isolation
 from hedgerow.attacks.label_flip import LabelFlip
+from hedgerow.attacks.label_merge import LabelMerge
 from hedgerow.attacks.lie import Lie
 from hedgerow.attacks.mimic import Mimic
 from hedgerow.attacks.min_max import MinMax
@@ -20,8 +21,10 @@ from hedgerow.attacks.min_sum import MinSum
 from hedgerow.attacks.none import NoAttack
 from hedgerow.attacks.own_classes import OwnClasses
 from hedgerow.attacks.poisonedfl import PoisonedFl
+from hedgerow.attacks.profile_match import ProfileMatch
 from hedgerow.attacks.same_value import SameValue
 from hedgerow.attacks.scale import Scale
+from hedgerow.attacks.searched import Searched
 from hedgerow.attacks.sign_flip import SignFlip
 from hedgerow.attacks.train_then_poison import TrainThenPoison
 
@@ -39,8 +42,11 @@ _CATALOGUE: list[type[Attack]] = [
     Gaussian,
     SameValue,
     LabelFlip,
+    LabelMerge,
     TrainThenPoison,
     FakeResponse,
+    ProfileMatch,
+    Searched,
     FlMmr,
     PoisonedFl,
     Mimic,

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from hedgerow.defenses.base import Outcome
@@ -18,6 +18,12 @@ from hedgerow.settings import Settings
 from hedgerow.tasks.datasets import Dataset, Examples
 
 Memory = Mapping[str, Tensor]
+
+_AGAINST_A_SERVER = ("noise", "disguise", "claim", "rejoin")
+
+
+def _cannot_train(models: Tensor, poisoned: bool) -> Tensor:
+    raise HedgerowError("this attacker cannot train again")
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,8 @@ class View:
     """Gives a model that the attackers have trained to be wrong."""
     memory: Memory = field(default_factory=dict)
     """What `Attack.observe` last returned."""
+    train: Callable[[Tensor, bool], Tensor] = _cannot_train
+    """Gives each one's update from its row of models, on poisoned data or else on clean."""
 
     @property
     def clients(self) -> int:
@@ -60,6 +68,12 @@ class View:
     def std(self) -> Tensor:
         """The sample standard deviation, or zero for a lone honest client."""
         return (self.deviations.square().sum(dim=0) / max(len(self.honest) - 1, 1)).sqrt()
+
+    def along(self, direction: str) -> Tensor:
+        """The directions of Shejwalkar and Houmansadr (2021), to push against."""
+        if direction == "std":
+            return self.std
+        return self.mean.sign() if direction == "sign" else self.mean
 
     def draw(self, sampler: Callable[..., Tensor]) -> Tensor:
         """Return a row from `torch.rand` or `torch.randn` for each colluder."""
@@ -121,6 +135,44 @@ class Attack(Settings):
     """Names the attackers, as in "2, 5", instead of drawing that share."""
     probe_aware: bool = False
     """Whether attackers recognise probes and answer them honestly."""
+    start: PositiveInt | None = None
+    """The first round of the attack. Until then, attackers are honest."""
+    period: PositiveInt | None = None
+    """They attack for so many rounds, and then pause for as many."""
+    noise: PositiveFloat | None = None
+    """Each adds Gaussian noise of so many honest standard deviations, to look unlike the others."""
+    disguise: PositiveFloat | None = None
+    """Each adds this multiple of what sets its own honest update apart from the honest mean."""
+    claim: PositiveInt | None = None
+    """They claim so many times the examples that they hold."""
+    rejoin: bool = False
+    """Whether an attacker that is refused returns under a new id."""
+
+    def is_active(self, number: int) -> bool:
+        since = number - (self.start or 1)
+        return since >= 0 and not (self.period and since // self.period % 2)
+
+    def check_in_gossip(self) -> None:
+        for option in _AGAINST_A_SERVER:
+            if getattr(self, option) != type(self).model_fields[option].default:
+                raise HedgerowError(f"attack.{option} is not an option of gossip mode")
+
+    def forge(self, view: View) -> Tensor:
+        """The attack on a server, under its noise and disguise."""
+        return self(view) + self.cover(view)
+
+    def cover(self, view: View) -> Tensor | float:
+        """What each colluder adds so as to look unlike the others."""
+        if not (self.noise or self.disguise):
+            return 0.0
+        own = view.train(view.sent, False) if self.disguise or len(view.honest) < 2 else view.sent
+        cover = torch.zeros_like(view.sent)
+        if self.disguise:
+            cover += self.disguise * (own - view.mean if len(view.honest) else own)
+        if self.noise:
+            spread = view.std if len(view.honest) > 1 else own.std(dim=1, keepdim=True)
+            cover += self.noise * spread * view.draw(torch.randn)
+        return cover
 
     def count(self, clients: int) -> int:
         return len(self.named_nodes) or int(self.fraction * clients + 0.5)

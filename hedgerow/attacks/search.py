@@ -21,7 +21,7 @@ class Directed(Attack):
     direction: Literal["std", "unit", "sign"] = "std"
 
     def __call__(self, view: View) -> Tensor:
-        along = {"std": view.std, "unit": view.mean, "sign": view.mean.sign()}[self.direction]
+        along = view.along(self.direction)
         push = -normalize(along.double(), dim=0, eps=1e-300).to(along)
         return view.mean + self.step(view, push) * push
 

@@ -23,17 +23,36 @@ Train = Callable[[list[Request], Task], Tensor]
 
 def attacks_now(config: CentralConfig, request: Request) -> bool:
     """Whether a malicious client attacks in this reply, or trains like an honest one."""
-    return not (config.attack.probe_aware and request.turn > 0)
+    if blocks.ERRAND in request.content:
+        return bool(request.content[blocks.ERRAND]["poisoned"])
+    # A probe gives itself away: it is a second message that bears the same round's number.
+    pretends = config.attack.probe_aware and request.turn > 0
+    return config.attack.is_active(request.round) and not pretends
+
+
+def claimed_examples(config: CentralConfig, client: int, held: int) -> int:
+    claim = config.attack.claim
+    return held * claim if claim and client in config.attackers() else held
 
 
 def forge(config: CentralConfig, train: Train, requests: list[Request]) -> Tensor:
     """Return the weights that each attacker sends."""
     task, attack, records = config.task(), config.attack, requests[0].content.array_records
     sent = torch.stack([request.model for request in requests]).to(task.device)
+
+    def updates_from(models: Tensor, poisoned: bool) -> Tensor:
+        again = [replace(r, model=model) for r, model in zip(requests, models, strict=True)]
+        return train(again, poisoned_task(config) if poisoned else task) - models
+
+    if blocks.ERRAND in requests[0].content:
+        return sent + updates_from(sent, True)
+    if blocks.PLAN in records:
+        plans = (to_tensors(r.content.array_records[blocks.PLAN])[blocks.PLAN] for r in requests)
+        return sent + torch.stack([*plans]).to(sent)
     memory = to_tensors(records.get(blocks.MEMORY, ArrayRecord()))
     view = View(
         sent,
-        own=train(requests, poisoned_task(config)) - sent if attack.trains else sent[:0],
+        own=updates_from(sent, True) if attack.trains else sent[:0],
         honest=sent[:0],
         attackers=max(1, config.sampled_attackers),
         generators=[torch_generator(*r.key(config.seed, "attack")) for r in requests],
@@ -42,6 +61,7 @@ def forge(config: CentralConfig, train: Train, requests: list[Request]) -> Tenso
         layout=task.layout,
         surrogate=partial(surrogate, config),
         memory={name: tensor.to(sent.device) for name, tensor in memory.items()},
+        train=updates_from,
     )
     if attack.omniscient:
         leak = to_tensors(records[blocks.LEAK])
@@ -53,4 +73,4 @@ def forge(config: CentralConfig, train: Train, requests: list[Request]) -> Tenso
             attackers=int(leak["attackers"]),
             population=None,
         )
-    return sent + attack(view)
+    return sent + attack.forge(view)

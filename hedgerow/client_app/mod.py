@@ -14,6 +14,7 @@ from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from hedgerow.attacks import ATTACKS, Attack, View
 from hedgerow.attacks.mimic import Mimic
+from hedgerow.client_app.blocks import EXAMPLES
 from hedgerow.errors import HedgerowError, named
 from hedgerow.layout import Layout
 from hedgerow.records import from_record, from_tensors, model_key, to_record, to_tensors
@@ -56,6 +57,8 @@ def attack_mod(
         raise HedgerowError(f"{chosen.name} changes the training data, which a mod cannot reach")
     if isinstance(chosen, Mimic):
         raise HedgerowError("mimic copies an honest client, and a mod sees none")
+    if chosen.rehearses or chosen.rejoin:
+        raise HedgerowError(f"{chosen.name} must see the server's verdicts, and a mod sees none")
     partitions = (chosen.named_nodes or None) if partitions is None else partitions
     key = secrets.randbits(64) if seed is None else seed
 
@@ -66,7 +69,7 @@ def attack_mod(
         ):
             return call_next(message, context)
         number, turn = tick(message, context)
-        if turn and chosen.probe_aware:
+        if (turn and chosen.probe_aware) or not chosen.is_active(number):
             return call_next(message, context)
 
         sent = from_record(message.content.array_records[model_key(message.content)])
@@ -93,17 +96,21 @@ def attack_mod(
             if surrogate
             else None,
             memory=to_tensors(context.state.array_records.get(_MEMORY, ArrayRecord())),
+            train=lambda models, poisoned: updates[:1],
         )
         if chosen.remembers and not turn:
             view = replace(view, memory=chosen.observe(view))
             context.state[_MEMORY] = from_tensors(view.memory)
-        crafted = chosen(view)
+        crafted = chosen.forge(view)
         if chosen.omniscient and torch.allclose(crafted, view.own):
             _LOGGER.warning(
                 "%s does nothing here: this client's updates have no spread", chosen.name
             )
         forged = layout.unflatten((start + crafted)[0].numpy(), models[0])
         reply.content[model_key(reply.content)] = to_record(forged)
+        for metrics in reply.content.metric_records.values():
+            if chosen.claim and EXAMPLES in metrics:
+                metrics[EXAMPLES] *= chosen.claim
         return reply
 
     return mod

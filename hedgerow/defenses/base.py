@@ -102,6 +102,10 @@ class Defense(Settings):
         """How many attackers it is set to withstand among so many, if it has such a setting."""
         return None
 
+    def without_probes(self) -> "Defense":
+        """The rule that is left for clients who pass every probe."""
+        return self
+
     @abstractmethod
     def __call__(self, inbox: Inbox, context: Context) -> Outcome: ...
 

@@ -40,6 +40,9 @@ class Chain(Defense):
     def withstands(self, clients: int) -> int | None:
         return self.rule.withstands(clients)
 
+    def without_probes(self) -> Defense:
+        return self.model_copy(update={"rule": self.rule.without_probes()})
+
     def check(self, clients: int, attackers: int = 0) -> None:
         rule = self._rule_for(clients)
         for step in self.steps:

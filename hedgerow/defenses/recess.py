@@ -21,6 +21,9 @@ class Recess(Defense):
     tests: PositiveInt = 10
     """Each client is tested in so many of its first rounds."""
 
+    def without_probes(self) -> Defense:
+        return self.model_copy(update={"tests": 0})
+
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         state = dict.fromkeys(inbox.clients, (1.0, 0)) | dict(context.state)
         rows = [

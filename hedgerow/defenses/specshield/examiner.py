@@ -8,7 +8,7 @@ import torch
 
 from hedgerow.defenses.base import Context
 from hedgerow.defenses.specshield.probe import Prober, Reading
-from hedgerow.defenses.specshield.spectrum import BANDS, NOISE, Floats, cluster
+from hedgerow.defenses.specshield.spectrum import BANDS, NOISE, Floats, Profile, cluster
 from hedgerow.defenses.specshield.standing import SCALES, Standing
 
 _PROBES_A_ROUND = 3
@@ -24,6 +24,7 @@ Notes = dict[int, dict[str, Any]]
 class Examiner:
     bar: float
     company: float
+    profile: Profile = "dwt"
 
     def examine(self, standings: Standings, updates: dict[int, Floats], context: Context) -> Notes:
         """Probe the clients whose updates are given, and bring `standings` up to date."""
@@ -34,14 +35,17 @@ class Examiner:
             if standings[client].proven:
                 standings[client] = standings[client].afresh()  # past honesty is no credit
 
-        prober = Prober(context.layout, context.reference.cpu().numpy())
+        prober = Prober(context.layout, context.reference.cpu().numpy(), self.profile)
         notes: Notes = {}
         pending = list(updates)
         for attempt in range(max(_PROBES_A_ROUND, _BLOCKS_A_ROUND // prober.blocks)):
             scales = {client: SCALES[standings[client].rung] for client in pending}
             for client, reading in _probe(prober, updates, scales, attempt, context).items():
                 standings[client] = standings[client].after(reading)
-            notes.update(self.judge(standings, pending))
+            # Each try draws a new plane, so the clients already judged are placed in it again.
+            for client, note in self.judge(standings, list(updates)).items():
+                place = {key: note[key] for key in ("cluster", "point") if key in note}
+                notes[client] = note if client in pending else notes[client] | place
             failed = [client for client in pending if not notes[client]["passed"]]
             for client in failed:
                 rung = (standings[client].rung + 1) % len(SCALES)
@@ -80,6 +84,7 @@ class Examiner:
                 "passed": bool(evidence[row] > bar),
                 "evidence": round(float(evidence[row]), 2),
                 "bar": bar,
+                "norm": standings[client].norm,
                 "probes": standings[client].probes,
                 "cluster": int(labels[row]),
                 "point": points[row].round(2).tolist(),

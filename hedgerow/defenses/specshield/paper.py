@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from hedgerow.defenses.base import Context, Defense, Outcome
+from hedgerow.defenses.fedavg import FedAvg
 from hedgerow.defenses.geometry import oversized
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.specshield.budget import Budget
 from hedgerow.defenses.specshield.spectrum import (
     NOISE,
     Floats,
+    Profile,
     bands,
     cluster,
     dot,
@@ -39,6 +41,7 @@ class SpecShieldPaper(Defense):
     """What the probed upload is compared with; `upload` is the client's unprobed model."""
     scale_features: Literal["none", "ratio", "spread"] = "none"
     """Scale variation: each band's log energy ratio to the next, or the spread of its sizes."""
+    profile: Profile = "dwt"
     radius: PositiveFloat = 2.0
     min_samples: PositiveInt = 5
     noise: Literal["refuse", "admit", "cluster"] = "admit"
@@ -54,6 +57,9 @@ class SpecShieldPaper(Defense):
         if self.budget:
             self.budget.epsilon(size=1)
         return self
+
+    def without_probes(self) -> Defense:
+        return FedAvg()
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         state, notes, updates = dict(context.state), {}, inbox.updates
@@ -96,9 +102,7 @@ class SpecShieldPaper(Defense):
         offsets = {"global": torch.zeros(()), "sent": probes, "upload": inbox.updates}
         before = (reference + offsets[self.before]).expand_as(probes)
         after = reference + probes + answers
-        changes = np.array(
-            [self._features(after[row]) - self._features(before[row]) for row in rows]
-        )
+        changes = np.array([self.features(after[row]) - self.features(before[row]) for row in rows])
         labels, points = cluster(changes, self.radius, self.min_samples)
         benign = self._benign(changes, labels)
         return {
@@ -106,14 +110,15 @@ class SpecShieldPaper(Defense):
                 "passed": bool(benign[index]),
                 "cluster": int(labels[index]),
                 "point": points[index].round(2).tolist(),
+                "norm": float(np.linalg.norm(changes[index])),
                 "profile": changes[index].tolist(),
             }
             for index, row in enumerate(rows)
         }
 
-    def _features(self, model: torch.Tensor) -> Floats:
+    def features(self, model: torch.Tensor) -> Floats:
         """Energy, entropy and scale variation of the normalised model's bands (Eqs. 5 to 9)."""
-        spectrum = bands(unit(model.nan_to_num().cpu().double().numpy()))
+        spectrum = bands(unit(model.nan_to_num().cpu().double().numpy()), self.profile)
         energies = np.array([dot(band, band) for band in spectrum])
         features = [*energies, *map(entropy, spectrum)]
         if self.scale_features == "ratio":

@@ -12,7 +12,7 @@ from math import inf, log, sqrt
 import numpy as np
 from numpy.typing import NDArray
 
-from hedgerow.defenses.specshield.spectrum import Floats, bands, dot, entropy, unit
+from hedgerow.defenses.specshield.spectrum import Floats, Profile, bands, dot, entropy, unit
 from hedgerow.layout import Layout
 from hedgerow.seeds import derive_bytes
 
@@ -31,6 +31,8 @@ class Reading:
     """Evidence that its model still holds some of the probe, and so began from the one sent."""
     retained: float
     """The share of the probe that its model still holds."""
+    norm: float
+    """The size of the response."""
     profile: list[float]
     """For each wavelet band: cosine with minus the probe, share of the energy, and entropy."""
 
@@ -38,7 +40,8 @@ class Reading:
 class Prober:
     """Makes and reads probes around one global model."""
 
-    def __init__(self, layout: Layout, reference: Floats) -> None:
+    def __init__(self, layout: Layout, reference: Floats, profile: Profile = "dwt") -> None:
+        self._profile = profile
         starts, array_of_block = [], []
         arrays = [(slot, span) for slot, span in layout.spans.items() if slot.size]
         for index, (slot, span) in enumerate(arrays):
@@ -83,7 +86,8 @@ class Prober:
             push=self._push(pushed, rounding, probed=extent > 0),
             carry=signed_rank(epsilon * extent - pushed, rounding),
             retained=1 - float(pushed.sum()) / (dot(epsilon, extent) or inf),
-            profile=_profile(response, probe),
+            norm=sqrt(np.einsum("i,i", response, response, dtype=float)),
+            profile=response_profile(response, probe, self._profile),
         )
 
     def _push(self, pushed: Floats, rounding: Floats, probed: NDArray[np.bool_]) -> float:
@@ -111,9 +115,9 @@ def signed_rank(values: Floats, floor: Floats) -> float:
     return dot(signs, ranks) / sqrt(dot(ranks, ranks)) if len(signs) else 0.0
 
 
-def _profile(response: Floats, probe: Floats) -> list[float]:
+def response_profile(response: Floats, probe: Floats, kind: Profile = "dwt") -> list[float]:
     profile = []
-    for answer, question in zip(bands(unit(response)), bands(unit(probe)), strict=True):
+    for answer, question in zip(bands(unit(response), kind), bands(unit(probe), kind), strict=True):
         energy = dot(answer, answer)
         cosine = -dot(answer, question) / (sqrt(energy * dot(question, question)) or 1.0)
         profile += [cosine, energy, entropy(answer) / log(len(answer) + 1)]

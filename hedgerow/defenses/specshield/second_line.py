@@ -1,82 +1,209 @@
 """The robust mean behind the probe, for attackers who do train.
 
-Unlike the probe, it needs an honest majority among the clients that reach it.
+It needs an honest majority among the clients that reach it, or else a trusted set.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import torch
 from torch import Tensor
 
-from hedgerow.defenses import geometry
-from hedgerow.defenses.geometry import shrinkage, usual_size
-from hedgerow.defenses.inbox import squared_distances
+from hedgerow.defenses.base import Context
+from hedgerow.defenses.geometry import cosines, shrinkage, usual_size
+from hedgerow.defenses.inbox import Inbox, squared_distances
+from hedgerow.defenses.specshield import consensus
+from hedgerow.defenses.specshield.sketch import Likeness, compare, sketch
+from hedgerow.defenses.specshield.spectrum import Profile
+from hedgerow.defenses.specshield.triggers import carry_triggers
+from hedgerow.defenses.specshield.trusted import gains
+from hedgerow.seeds import torch_generator
 
-# Multiples of the median among the proven clients.
-_REFUSE_NORM = 10.0
-_CLIP_NORM = 2.0
-_CAP_WEIGHT = 2.0
-_COPY_DISTANCE = 0.25
+OVERSIZED = "an update over ten times the usual size"
+OPPOSED = "keeps pulling against the other proven clients"
+TRIGGERED = "trains on a pattern that the others' data lack, as a backdoor does"
+UNHELPFUL = "keeps raising the loss on the trusted set"
 
-_MEMORY = 0.9
-_OPPOSED_MADS = 3.0
-_FEW = 5
+# Multiples of a median.
+_REFUSE_NORM, _CLIP_NORM, _IDLE_NORM = 10.0, 1.5, 0.6
+_CAP_WEIGHT = 3.0
+_COPY_DISTANCE, _CROWDED = 0.25, 0.9
+# Ranges of accord, over which trust and then tolerance fall to nothing.
+_TRUST, _TOLERANCE = (0.5, 0.85), (-0.3, 0.1)
+_CREDIT = (-0.6, 0.0)
+_NOISE = {"flattened": 2.0, "raw": 4.0}
+_DISSENT, _LEAST_SAY = 0.15, 0.05
+# How much of the past is kept: less when the news is bad.
+_MEMORY, _BAD_NEWS_MEMORY, _LONG_MEMORY = 0.6, 0.2, 0.85
+_TRUSTED_CORE = 4
+_FEWEST = 3
+
+
+@dataclass(frozen=True)
+class Conduct:
+    """What is remembered of the clients, with an entry for each. NaN stands for no past."""
+
+    accord: Tensor
+    room: Tensor
+    debt: Tensor
+    """A fading sum of the say that a client has lost, which keeps it out of the core."""
+    suspicion: Tensor
+    credit: Tensor
+    """A fading mean of its gains on the trusted set."""
+
+    @classmethod
+    def of(cls, records: list[dict[str, float]]) -> "Conduct":
+        columns = ([record.get(f.name, torch.nan) for record in records] for f in fields(cls))
+        return cls(*(torch.tensor(column, dtype=torch.float64) for column in columns))
+
+    def record(self, row: int) -> dict[str, float]:
+        known = ((name, column[row]) for name, column in vars(self).items())
+        return {name: float(value) for name, value in known if not value.isnan()}
 
 
 @dataclass(frozen=True)
 class Blend:
     coefficients: Tensor
     """The aggregate is the updates' sum with these factors."""
-    oversized: Tensor
-    opposed: Tensor
-    headings: Tensor
+    refused: dict[str, Tensor]
+    conduct: Conduct
     norms: Tensor
     doubted: Tensor
-    """Those refused, and those that only this round went clearly against the rest."""
+    """Those refused for their size, and those that went clearly against the core this round."""
 
 
-def blend(gram: Tensor, claimed: Tensor, headings: Tensor, absent: Tensor) -> Blend:
-    """Weigh updates, given their inner products, example counts and past headings.
+@dataclass(frozen=True)
+class _Scene:
+    """One round's updates, as the second line sees them."""
 
-    `absent` holds the last norms of proven clients outside this round's sample, in which a
-    minority of attackers can be the majority.
-    """
-    norms = gram.diagonal().sqrt()
-    typical = usual_size(torch.cat([norms, absent]))
-    oversized = norms > _REFUSE_NORM * typical
-    votes = _votes(gram) * ~oversized
-    gram = gram.where(~(oversized[:, None] | oversized), 0.0)
-
-    shrink = shrinkage(norms, _CLIP_NORM * typical)
-    # Near convergence honest updates cancel out, so a round counts only as far as they agree.
-    cosines = _cosines(gram, votes * (headings >= 0))
-    headings = _MEMORY * headings + cosines.median().clamp(min=0) * cosines
-    opposed = _far_below(headings) & ~oversized
-
-    weights = votes * ~opposed * claimed.clamp(max=_CAP_WEIGHT * claimed.median())
-    coefficients = (shrink * weights / weights.sum()).nan_to_num(0.0)
-    return Blend(
-        coefficients, oversized, opposed, headings, norms, oversized | opposed | _far_below(cosines)
-    )
+    gram: Tensor
+    norms: Tensor
+    claimed: Tensor
+    oversized: Tensor
+    triggered: Tensor
+    likeness: Likeness | None
 
 
-def _far_below(values: Tensor) -> Tensor:
-    centre = values.median()
-    # The MAD of a few clients is itself uncertain, so their limit is wider.
-    spread = 1.4826 * (values - centre).abs().median() * (1 + _FEW / len(values))
-    return (values < 0) & (values < centre - _OPPOSED_MADS * spread)
+@dataclass(frozen=True)
+class SecondLine:
+    profile: Profile
+    clustering: bool
+
+    def blend(self, inbox: Inbox, context: Context, past: Conduct, absent: list[float]) -> Blend:
+        """Weigh the updates in `inbox`.
+
+        `absent` holds the last norms of proven clients outside this round's sample, in which a
+        minority of attackers can be the majority.
+        """
+        scene = self._survey(inbox, context, absent)
+        if context.evaluate is None:
+            return _weigh(scene, past)
+        evaluate = context.evaluate
+        draft = _weigh(scene, past)
+        ahead = context.reference + inbox.combine(draft.coefficients.to(inbox.weights))[0]
+        latest = gains(
+            lambda model: evaluate(model)[0],
+            ahead,
+            [inbox.updates[row] for row in inbox.sources[0].tolist()],
+            (usual_size(scene.norms) / scene.norms).nan_to_num(0.0, 0.0),
+        )
+        credit = latest.lerp(past.credit, _LONG_MEMORY).where(past.credit.isfinite(), latest / 2)
+        return _weigh(scene, replace(past, credit=credit))
+
+    def _survey(self, inbox: Inbox, context: Context, absent: list[float]) -> _Scene:
+        gram = inbox.gram()[0].cpu()
+        norms = gram.diagonal().sqrt()
+        oversized = norms > _REFUSE_NORM * usual_size(torch.cat([norms, norms.new_tensor(absent)]))
+        gram = gram.where(~(oversized[:, None] | oversized), 0.0)
+
+        rows, scales = inbox.sources[0].cpu(), norms.new_zeros(len(inbox.updates))
+        scales[rows] = (~oversized / norms).nan_to_num(0.0, 0.0)
+        generator = torch_generator(context.secret, "sketch", context.round)
+        sketches = sketch(inbox.updates, scales, rows, context.layout, generator)
+        triggered, likeness = torch.zeros_like(norms), None
+        if sketches:
+            likeness = compare(sketches, generator)
+            layer = sketches[0].cpu().numpy()
+            triggered = torch.from_numpy(carry_triggers(layer, self.profile, self.clustering))
+        return _Scene(gram, norms, inbox.weights[0].cpu().double(), oversized, triggered, likeness)
 
 
-def _votes(gram: Tensor) -> Tensor:
-    """Give near-copies one vote between them. Refusing them would let a mimic oust its victim."""
+def _weigh(scene: _Scene, past: Conduct) -> Blend:
+    count, likeness = len(scene.norms), scene.likeness
+    views = {"raw": cosines(scene.gram)} | ({"flattened": likeness.agreement} if likeness else {})
+    suspicion = scene.triggered.fmax(_MEMORY * past.suspicion)
+    barred = scene.oversized | (suspicion > _MEMORY**2.5)
+    # Whoever returns under a new name has to earn a place in the core again.
+    debt = past.debt.nan_to_num(float(past.debt.isfinite().sum() > count / 2))
+    trusted = bool(past.credit.isfinite().any())
+    credit = past.credit.nan_to_num(0.0)
+
+    core = latest = room = torch.ones_like(scene.norms)
+    votes = _copy_votes(scene.gram)
+    if count >= _FEWEST:
+        room = _faded(past.room, consensus.room(list(views.values())))
+        # A crowd shares a vote. Refusing it would let mimics oust their victim.
+        votes = votes.minimum((room / _CROWDED).square().clamp(2 / count, 1))
+        if trusted:
+            scores = credit - (1 - votes) - 1e3 * barred
+            core = consensus.best(scores, max(2, count // _TRUSTED_CORE))
+        else:
+            core = consensus.majority([*views.values()][-1], votes * ~barred, debt + 1e3 * barred)
+        typical = core > 0 if trusted else torch.ones_like(barred)
+        familiar = consensus.familiarity(likeness.overlap, core, typical) if likeness else latest
+        latest = torch.stack(
+            [
+                consensus.accord(view, core, votes, familiar, typical, _NOISE[name])
+                for name, view in views.items()
+            ]
+        ).amin(dim=0)
+
+    accord = _faded(past.accord, latest.clamp(-1, 1.5))
+    say = _say(accord)
+    helps = _ramp(credit, _CREDIT)
+    refused = {
+        OVERSIZED: scene.oversized,
+        TRIGGERED: barred & ~scene.oversized,
+        UNHELPFUL: (helps < _LEAST_SAY) & ~barred,
+        OPPOSED: (say < _LEAST_SAY) & (helps >= _LEAST_SAY) & ~barred,
+    }
+    say = say * helps * votes * ~torch.stack([*refused.values()]).any(dim=0)
+    conduct = Conduct(accord, room, _LONG_MEMORY * (debt + 1 - say), suspicion, past.credit)
+    doubted = scene.oversized | (latest < _TOLERANCE[0])
+    return Blend(_coefficients(scene, say, core, votes), refused, conduct, scene.norms, doubted)
+
+
+def _say(accord: Tensor) -> Tensor:
+    """A few dissenters may be right, and keep their say. The more there are, the less is left."""
+    trust = _ramp(accord, _TRUST)
+    dissent = 1 - trust
+    share = (max(1.0, _DISSENT * len(accord)) / dissent.sum()).clamp(max=1).square()
+    return trust + dissent * share * _ramp(accord, _TOLERANCE)
+
+
+def _coefficients(scene: _Scene, say: Tensor, core: Tensor, votes: Tensor) -> Tensor:
+    """Bound each client's influence, whatever size it sends and whatever count it claims."""
+    inside = core > 0
+    cap = scene.claimed[inside].median() * (1 + (_CAP_WEIGHT - 1) * core * votes**4)
+    shrink = shrinkage(scene.norms, _CLIP_NORM * usual_size(scene.norms[inside]))
+    # An update with nothing in it would only water the others down.
+    sizes = shrink * scene.norms * (scene.likeness.substance if scene.likeness else 1)
+    busy = (sizes / (_IDLE_NORM * usual_size(sizes[inside]))).clamp(_LEAST_SAY, 1)
+    weights = say * busy * scene.claimed.minimum(cap)
+    return (shrink * weights / weights.sum()).nan_to_num(0.0)
+
+
+def _copy_votes(gram: Tensor) -> Tensor:
+    """Give near-copies one vote between them."""
     distances = squared_distances(gram).sqrt().fill_diagonal_(torch.inf)
     close = _COPY_DISTANCE * distances.min(dim=1).values.median()
     return 1 / (1 + (distances < close).sum(dim=1).double())
 
 
-def _cosines(gram: Tensor, votes: Tensor) -> Tensor:
-    """Each update's cosine with the sum of the other updates' directions."""
-    cosines = geometry.cosines(gram)
-    others = votes.repeat(len(votes), 1).fill_diagonal_(0)
-    lengths = ((others @ cosines) * others).sum(dim=1).sqrt()
-    return ((others * cosines).sum(dim=1) / lengths).nan_to_num(0.0, 0.0, 0.0)
+def _faded(past: Tensor, latest: Tensor) -> Tensor:
+    """Standing is lost in a round and regained over several, so that pausing does not pay."""
+    mixed = latest.lerp(past, _MEMORY).minimum(latest.lerp(past, _BAD_NEWS_MEMORY))
+    return mixed.where(past.isfinite(), latest)
+
+
+def _ramp(values: Tensor, ends: tuple[float, float]) -> Tensor:
+    return ((values - ends[0]) / (ends[1] - ends[0])).clamp(0, 1)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
@@ -11,14 +10,18 @@ from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.median import Median, coordinate_median
 from hedgerow.defenses.specshield.examiner import Examiner, Notes, Standings
-from hedgerow.defenses.specshield.second_line import Blend, blend
+from hedgerow.defenses.specshield.second_line import Blend, Conduct, SecondLine
+from hedgerow.defenses.specshield.spectrum import Profile
 from hedgerow.defenses.specshield.standing import Standing
+from hedgerow.errors import HedgerowError
 from hedgerow.seeds import derive_seed, numpy_generator
 
 AUDIT_EVERY = 10
 _ALARM_GAP, _PATIENCE = 3, 3
 # Even with nine attackers in ten, so many clients hold an honest one 999 times in 1000.
 _CENSUS = 66
+# So many times the connected clients are remembered, and then those who left are forgotten.
+_REMEMBERED = 4
 
 
 class SpecShield(Defense):
@@ -29,17 +32,29 @@ class SpecShield(Defense):
     bar: PositiveFloat = 4.0
     """The evidence, in standard deviations, that proves a client."""
     company: float = Field(1.0, ge=0, le=1)
-    """How far a client's cluster lowers its bar if the cluster responds, or raises it if not."""
+    """How far a client's cluster moves its bar. At zero, no clusters are used anywhere."""
+    profile: Profile = "dwt"
+    second_line: bool = True
+    """Whether a robust mean stands behind the probe. Without it, the proven are just averaged."""
+    root_size: PositiveInt | None = None
+    """How many clean examples a simulation gives the server, as its trusted set."""
     audit_every: PositiveInt = AUDIT_EVERY
     """One secret round in so many probes the proven clients again."""
     converging: bool = False
     """Declares that honest clients train to convergence, so that the median always judges."""
 
+    def without_probes(self) -> Defense:
+        return _Unprobed(**vars(self))
+
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
+        if self.root_size and context.evaluate is None:
+            raise HedgerowError("defense.root-size needs a simulation, or else evaluate_trusted")
+        connected = {*context.connected(), *inbox.clients}
         remembered = context.state.get("clients", {})
-        standings = {
-            c: Standing(**remembered.get(c, {})) for c in sorted({*remembered, *inbox.clients})
-        }
+        known = {*remembered, *inbox.clients}
+        if len(known) > _REMEMBERED * len(connected):
+            known &= connected
+        standings = {c: Standing.of(remembered.get(c, {})) for c in sorted(known)}
         converging = self.converging or context.state.get("converging", False)
         notes = self._examine(
             self._due(standings, inbox, context, converging), standings, inbox, context
@@ -60,19 +75,18 @@ class SpecShield(Defense):
         if converging:
             standings |= {c: replace(s, converged=True) for c, s in standings.items() if s.forgets}
             outcome = _judge_by_median(standings, inbox)
+        elif not self.second_line:
+            outcome = _judge_by_probes_alone(standings, inbox)
         else:
-            gram = inbox.gram()[0].cpu()
-            mix = _blend(standings, inbox, gram)
+            mix = self._blend(standings, inbox, context, connected)
             # A new quarrel among the proven may mean that some have turned, perhaps a majority.
             if mix and _new_doubt(standings, inbox, mix) and context.round >= alarmed + _ALARM_GAP:
                 alarmed = context.round
-                notes |= self._examine(
-                    [c for c in _proven(standings, inbox) if c not in notes],
-                    standings,
-                    inbox,
-                    context,
-                )
-                mix = _blend(standings, inbox, gram)
+                proven = _proven(standings, inbox)
+                unaudited = [client for client in proven if client not in notes]
+                notes |= self._examine(unaudited, standings, inbox, context)
+                if _proven(standings, inbox) != proven:
+                    mix = self._blend(standings, inbox, context, connected)
             outcome = _judge_by_probes(standings, inbox, mix)
         clients = {client: dict(vars(standing)) for client, standing in standings.items()}
         state = {"clients": clients, "alarmed": alarmed, "converging": converging, "waited": waited}
@@ -97,13 +111,26 @@ class SpecShield(Defense):
         rows = {client: row for row, client in enumerate(inbox.clients)}
         updates = {client: inbox.updates[rows[client]].cpu().numpy() for client in clients}
         trusted = [client for client in updates if standings[client].proven]
-        notes = Examiner(self.bar, self.company).examine(standings, updates, context)
-        if not all(standings[client].proven for client in trusted):
-            # Those found out helped to set everyone's heading.
-            standings.update(
-                {c: replace(standing, heading=0.0) for c, standing in standings.items()}
-            )
+        notes = Examiner(self.bar, self.company, self.profile).examine(standings, updates, context)
+        found_out = sum(not standings[client].proven for client in trusted)
+        if found_out >= max(1, len(_proven(standings, inbox))):
+            # They were the majority, and everyone's conduct was measured against theirs.
+            standings.update({c: replace(s, conduct={}) for c, s in standings.items()})
         return notes
+
+    def _blend(
+        self, standings: Standings, inbox: Inbox, context: Context, connected: set[int]
+    ) -> Blend | None:
+        proven = _proven(standings, inbox)
+        if not proven:
+            return None
+        absent = [standings.get(c, Standing()) for c in sorted(connected - set(inbox.clients))]
+        return SecondLine(self.profile, clustering=self.company > 0).blend(
+            inbox.only(_proven_places(standings, inbox)),
+            context,
+            Conduct.of([standings[client].conduct for client in proven]),
+            [standing.size for standing in absent if standing.proven],
+        )
 
     def _take_census(self, standings: Standings, context: Context) -> Notes:
         """Probe beyond the sample, so that attackers who fill it cannot switch the probes off."""
@@ -118,6 +145,16 @@ class SpecShield(Defense):
         return self._examine(present, standings, Inbox.at_server(updates, clients), context)
 
 
+class _Unprobed(SpecShield):
+    """Takes every client to have passed."""
+
+    def _examine(
+        self, clients: Iterable[int], standings: Standings, inbox: Inbox, context: Context
+    ) -> Notes:
+        standings.update({client: replace(standings[client], proven=True) for client in clients})
+        return {}
+
+
 def _uninformative(standings: Standings) -> bool:
     """Whether most clients wipe probes out, and not one responds. One responder prevents it."""
     everyone = standings.values()
@@ -130,21 +167,12 @@ def _proven(standings: Standings, inbox: Inbox) -> list[int]:
     return [client for client in inbox.clients if standings[client].proven]
 
 
-def _blend(standings: Standings, inbox: Inbox, gram: Tensor) -> Blend | None:
-    places = torch.tensor([standings[client].proven for client in inbox.clients])
-    if not places.any():
-        return None
-    present = set(inbox.clients)
-    return blend(
-        gram[places][:, places],
-        claimed=inbox.weights[0].cpu()[places].double(),
-        headings=gram.new_tensor(
-            [standings[client].heading for client in _proven(standings, inbox)]
-        ),
-        absent=gram.new_tensor(
-            [s.size for c, s in standings.items() if s.proven and c not in present]
-        ),
-    )
+def _proven_places(standings: Standings, inbox: Inbox) -> Tensor:
+    return inbox.heard.new_tensor([[standings[client].proven for client in inbox.clients]])
+
+
+def _unproven(standings: Standings, inbox: Inbox) -> dict[int, str]:
+    return {c: standings[c].reason for c in inbox.clients if not standings[c].proven}
 
 
 def _new_doubt(standings: Standings, inbox: Inbox, mix: Blend) -> bool:
@@ -154,21 +182,24 @@ def _new_doubt(standings: Standings, inbox: Inbox, mix: Blend) -> bool:
 
 def _judge_by_probes(standings: Standings, inbox: Inbox, mix: Blend | None) -> Outcome:
     """Blend the proven clients' updates, and note in their standings what the blend saw."""
-    reasons = {c: standings[c].reason for c in inbox.clients if not standings[c].proven}
-    coefficients = {}
+    reasons, coefficients = _unproven(standings, inbox), {}
     for row, client in enumerate(_proven(standings, inbox)):
         assert mix
         coefficients[client] = float(mix.coefficients[row])
-        seen = float(mix.headings[row]), float(mix.norms[row]), bool(mix.doubted[row])
         standings[client] = replace(
-            standings[client], heading=seen[0], size=seen[1], doubted=seen[2]
+            standings[client],
+            conduct=mix.conduct.record(row),
+            size=float(mix.norms[row]),
+            doubted=bool(mix.doubted[row]),
         )
-        if mix.oversized[row]:
-            reasons[client] = "an update over ten times the usual size"
-        elif mix.opposed[row]:
-            reasons[client] = "keeps pulling against the other proven clients"
+        reasons.update((client, reason) for reason, marked in mix.refused.items() if marked[row])
     factors = inbox.updates.new_tensor([coefficients.get(client, 0.0) for client in inbox.clients])
     return Outcome(inbox.combine(factors), _places(reasons, inbox))
+
+
+def _judge_by_probes_alone(standings: Standings, inbox: Inbox) -> Outcome:
+    mean = inbox.average(inbox.weights * _proven_places(standings, inbox))
+    return Outcome(mean, _places(_unproven(standings, inbox), inbox))
 
 
 def _judge_by_median(standings: Standings, inbox: Inbox) -> Outcome:

@@ -1,20 +1,30 @@
 """The paper's signal pipeline: wavelet bands, their entropy, and clusters of profiles."""
 
 from math import sqrt
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pywt
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
+Profile = Literal["dwt", "dct", "raw"]
+"""The transform that splits a signal into bands. The last two are the paper's ablation."""
 
 BANDS = ("A3", "D3", "D2", "D1")
 NOISE = -1
 
 
-def bands(signal: Floats) -> list[Floats]:
-    """Three orthogonal db4 levels (Eq. 6), in the order of `BANDS`."""
+def bands(signal: Floats, profile: Profile = "dwt") -> list[Floats]:
+    """Split the last axis into three orthogonal db4 levels (Eq. 6), in the order of `BANDS`.
+
+    The other profiles cut the cosine transform, or the signal itself, into parts of those sizes.
+    """
+    if profile != "dwt":
+        from scipy.fft import dct
+
+        whole = dct(signal, norm="ortho") if profile == "dct" else signal
+        return np.split(whole, [whole.shape[-1] // part for part in (8, 4, 2)], axis=-1)
     details: list[Floats] = []
     for _ in BANDS[1:]:  # `pywt.wavedec` would warn on the short signals of tiny models
         signal, detail = pywt.dwt(signal, "db4", mode="periodization")
@@ -30,7 +40,7 @@ def entropy(band: Floats) -> float:
 
 def unit(vector: Floats) -> Floats:
     """Scale to norm one (Eq. 5), leaving zero as it is."""
-    peak = np.abs(vector).max()
+    peak = np.abs(vector).max(initial=0)
     if peak == 0:
         return vector
     bounded: Floats = vector / peak  # a client's values may be too large to square

@@ -1,7 +1,8 @@
 """What the server remembers of each client, and when it probes that client again."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from math import sqrt
+from typing import Any
 
 from hedgerow.defenses.specshield.probe import Reading
 
@@ -23,6 +24,8 @@ class Standing:
     carry: float = 0.0
     last: tuple[float, float] | None = None
     """The latest reading's push and carry, or None if that probe got no valid answer."""
+    norm: float = 0.0
+    """The size of its latest response."""
     retained: float = 1.0
     """The share of its latest probe that its model still held."""
     profile: list[float] | None = None
@@ -31,14 +34,19 @@ class Standing:
     due: int = 0
     """The round from which it is probed again, while unproven."""
     wait: int = 1
-    heading: float = 0.0
-    """A fading sum of how far its updates go the way of the others."""
+    conduct: dict[str, float] = field(default_factory=dict)
+    """What the second line remembers of it."""
     size: float = 0.0
     """The norm of its latest update, while proven."""
     converged: bool = False
     """Whether it has wiped a probe out at a time when nobody responded."""
     doubted: bool = False
-    """Whether the second line refused that update."""
+    """Whether that update went clearly against the others."""
+
+    @classmethod
+    def of(cls, saved: dict[str, Any]) -> "Standing":
+        """A checkpoint of format 1 also holds a `heading`, which nothing reads."""
+        return cls(**{f.name: saved[f.name] for f in fields(cls) if f.name in saved})
 
     @property
     def evidence(self) -> float:
@@ -88,6 +96,7 @@ class Standing:
             push=before.push + reading.push,
             carry=before.carry + reading.carry,
             last=(reading.push, reading.carry),
+            norm=reading.norm,
             retained=reading.retained,
             profile=reading.profile,
         )

@@ -41,7 +41,7 @@ class BlockGrid(SynchronousGrid):
                 self.round, self._turns = server_round, Counter()
             turn = ConfigRecord({blocks.TURN: self._turns[client]})
             contents[client] = RecordDict({**message.content, blocks.TURN: turn})
-            self._turns[client] += 1
+            self._turns[client] += blocks.ERRAND not in message.content
         return blocks.pack(contents)
 
 

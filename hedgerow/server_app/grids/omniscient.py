@@ -1,13 +1,14 @@
 """Gives simulated attackers the honest updates. No strategy takes part in that."""
 
 import copy
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import torch
-from flwr.app import Message, RecordDict
+from flwr.app import ArrayRecord, Message, RecordDict
 from torch import Tensor
 
-from hedgerow.attacks.base import Attack, Memory, View
+from hedgerow.attacks.base import Attack, View
 from hedgerow.client_app import blocks
 from hedgerow.grid import SynchronousGrid
 from hedgerow.layout import Layout
@@ -26,10 +27,11 @@ class OmniscientGrid(SynchronousGrid):
         self, inner: SynchronousGrid, attack: Attack, attackers: Collection[int], layout: Layout
     ) -> None:
         super().__init__()
-        self.memory: Memory = {}
+        self.memory: Mapping[str, Any] = {}
         self._inner, self._attack, self._attackers, self._layout = inner, attack, attackers, layout
         self._round: object = None
         self._honest: dict[int, Tensor] = {}
+        self._examples: dict[int, float] = {}
         self._attacking = 0
 
     def get_node_ids(self) -> Iterable[int]:
@@ -46,29 +48,34 @@ class OmniscientGrid(SynchronousGrid):
         if self._attack.omniscient and (malicious or begins):
             crop = harvest(honest, replies, self._layout, blocks.EXAMPLES)
             self._honest.update(zip(crop.replies, crop.updates, strict=True))
+            self._examples = {client: reply.examples for client, reply in crop.replies.items()}
         if begins and self._attack.remembers:
-            self._observe(messages[0])
+            self.memory = self._attack.observe(self._view(messages[0]))
         if not malicious:
             return replies
+        informed = [copy.copy(message) for message in malicious]
+        for message, known in zip(informed, self._briefs(malicious, begins), strict=True):
+            message.content = RecordDict({**message.content, **known})
+        return replies + self._inner.exchange(informed, timeout)
+
+    def _briefs(self, requests: list[Message], begins: bool) -> list[dict[str, ArrayRecord]]:
+        """What each attacker is told."""
         leak = {
             "updates": self._updates(),
             "ids": torch.tensor([*self._honest]),
             "attackers": torch.tensor(max(1, self._attacking)),
         }
         known = {blocks.LEAK: from_tensors(leak), blocks.MEMORY: from_tensors(self.memory)}
-        informed = [copy.copy(message) for message in malicious]
-        for message in informed:
-            message.content = RecordDict({**message.content, **known})
-        return replies + self._inner.exchange(informed, timeout)
+        return [known] * len(requests)
 
     def _updates(self) -> Tensor:
         # A sample can hold no honest client. Its attackers then take the honest update as zero.
         return torch.stack([*self._honest.values()] or [torch.zeros(self._layout.size)])
 
-    def _observe(self, request: Message) -> None:
+    def _view(self, request: Message) -> View:
         model = from_record(request.content.array_records[blocks.ARRAYS])
         sent = torch.from_numpy(self._layout.flatten(model))[None]
-        view = View(
+        return View(
             sent,
             sent[:0],
             self._updates(),
@@ -76,6 +83,6 @@ class OmniscientGrid(SynchronousGrid):
             [],
             round=round_of(request),
             honest_ids=[*self._honest],
+            layout=self._layout,
             memory=self.memory,
         )
-        self.memory = self._attack.observe(view)

@@ -1,0 +1,83 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from hedgerow.attacks.base import Attack, EdgeView, View
+from hedgerow.attacks.label_flip import LabelFlip
+from hedgerow.attacks.label_merge import LabelMerge
+from hedgerow.attacks.pulls import Goal, strongest_pull
+from hedgerow.defenses.base import Outcome, State
+from hedgerow.errors import HedgerowError
+from hedgerow.tasks.datasets import Dataset, Examples
+
+FIRST_STRENGTH = 0.5
+_WEAKEST, _STRONGEST = 0.03, 30.0
+# Multiples of the last round's strength. Every fourth round looks farther.
+_NEAR, _FAR, _FAR_EVERY = (0.6, 1.0, 1.7), (0.25, 0.6, 1.0, 1.7, 5.0), 4
+_POISONS = {"flip": LabelFlip, "merge": LabelMerge}
+
+
+@dataclass(frozen=True)
+class Plan:
+    updates: Tensor
+    strength: float
+    state: State
+    """That of the attackers' copy of the defence, after these updates."""
+
+
+class Searched(Attack):
+    """Honest training plus a push, as strong as does most harm to a copy of the defence in use."""
+
+    name = "searched"
+    omniscient = rehearses = True
+    probe_aware: bool = True
+    claim: PositiveInt | None = 10
+    direction: Literal["unit", "std", "sign", "bias", "flip", "merge"] = "unit"
+    """Against a server, which way it pushes."""
+    goal: Goal = "relabel"
+    """In gossip, where it pulls each node."""
+
+    def poison(self, data: Dataset, generator: torch.Generator) -> Examples:
+        return _POISONS[self.direction]().poison(data, generator)
+
+    def plan(self, view: View, rehearse: Callable[[Tensor], Outcome], strength: float) -> Plan:
+        """Try strengths around the last, and keep the one that moves the aggregate farthest."""
+        own = view.train(view.sent, False)
+        if not self.is_active(view.round):
+            return Plan(own, strength, rehearse(own).state)
+        pushes = self._pushes(view, own)
+        aim, covered = normalize(pushes.mean(dim=0), dim=0), own + self.cover(view)
+        looks_far = (view.round - (self.start or 1)) % _FAR_EVERY == 0
+
+        def attempt(multiple: float) -> tuple[float, Plan]:
+            tried = min(max(strength * multiple, _WEAKEST), _STRONGEST)
+            updates = covered + tried * pushes
+            outcome = rehearse(updates)
+            return float(outcome.aggregate[0] @ aim), Plan(updates, tried, outcome.state)
+
+        # On a tie, as when every try is refused, the weakest comes first.
+        return max(map(attempt, _FAR if looks_far else _NEAR), key=lambda tried: tried[0])[1]
+
+    def __call__(self, view: View) -> Tensor:
+        raise HedgerowError("searched needs a copy of the defence, which only a simulation has")
+
+    def per_receiver(self, view: EdgeView) -> Tensor:
+        return strongest_pull(view, self.goal)
+
+    def _pushes(self, view: View, own: Tensor) -> Tensor:
+        """At strength one: training on poisoned data, or a push as long as the usual update."""
+        if self.direction in _POISONS:
+            return view.train(view.sent, True) - own
+        if self.direction == "bias":
+            assert view.layout
+            along = torch.zeros_like(view.mean)
+            *_, last = view.layout.spans.values()
+            along[last] = torch.linspace(-1, 1, last.stop - last.start)
+        else:
+            along = view.along(self.direction)
+        return -view.honest.norm(dim=1).median() * normalize(along, dim=0)[None]

@@ -1,0 +1,70 @@
+"""Finds the clients that get along best, and measures everyone against that core.
+
+The core has a fixed size, so that no minority can become the standard by being more of one mind.
+"""
+
+import torch
+from torch import Tensor
+
+_PASSES = 3
+_OUTSIDER_SAY = 0.5
+_CAMP = 0.5
+_CLOSEST = 0.9
+_CROWD = 6
+
+
+def room(views: list[Tensor]) -> Tensor:
+    """Each client's distance from a sixth of the others, as a multiple of the median client's."""
+    count = max(1, len(views[0]) // _CROWD)
+    distances = [
+        (1 - view.clone().fill_diagonal_(-1).topk(count).values[:, -1]).clamp(min=1e-3)
+        for view in views
+    ]
+    return torch.stack([distance / distance.median() for distance in distances]).amin(dim=0)
+
+
+def majority(view: Tensor, votes: Tensor, debts: Tensor) -> Tensor:
+    """Mark just over half: those on good terms with the most others, now and in the past."""
+    core = torch.ones_like(votes)
+    for _ in range(_PASSES):
+        # Agreement counts only up to the median pair's, so colluders gain nothing by being closer.
+        terms = _agreement(view, (core + _OUTSIDER_SAY) * votes, ceiling=0.5)
+        scores = ((terms - terms.median()) / terms.std()).nan_to_num(0.0).clamp(-2, 1)
+        core = best(scores - 2 * (1 - votes) - debts, len(votes) // 2 + 1)
+    return core
+
+
+def best(scores: Tensor, count: int) -> Tensor:
+    return (scores.argsort(descending=True, stable=True).argsort() < count).to(scores)
+
+
+def familiarity(overlap: Tensor, core: Tensor, typical: Tensor) -> Tensor:
+    """From 0 to 1: how much of a client's data is of a kind that the core holds too."""
+    shared = _agreement(overlap, core)
+    return (shared / shared[typical].median()).nan_to_num(1.0).clamp(0, 1)
+
+
+def accord(
+    view: Tensor, core: Tensor, votes: Tensor, familiar: Tensor, typical: Tensor, noise: float
+) -> Tensor:
+    """1 for a client that agrees with the core as those marked `typical` do, and 0 for not at all.
+
+    A client is answerable only for data that the core can judge. Near convergence nobody agrees
+    much, and the unit widens to `noise` times the core's own spread.
+    """
+    agreement = _agreement(view, core * votes, _CLOSEST)
+    agreement -= _CAMP * (_agreement(view, 1 - core) - agreement).clamp(min=0)
+    usual, inside = agreement[typical].median(), agreement[core > 0]
+    # The core is the better part, and spreads about half as much as everyone would.
+    spread = 3 * (inside - inside.median()).abs().median() * (1 + 2 / len(inside))
+    shortfall = (usual * familiar - agreement) / usual.maximum(noise * spread)
+    return 1 - familiar.square() * shortfall.nan_to_num(0.0, 0.0, 0.0)
+
+
+def _agreement(view: Tensor, weights: Tensor, ceiling: float = 1.0) -> Tensor:
+    """Each client's weighted mean over the others, with pairs cut at that quantile of all pairs."""
+    others = ~torch.eye(len(view), dtype=torch.bool)
+    pairs = view[others]
+    limit = pairs.kthvalue(max(1, round(ceiling * len(pairs)))).values
+    shares = weights * others
+    return ((view.minimum(limit) * shares).sum(dim=1) / shares.sum(dim=1)).nan_to_num(0.0)

@@ -1,0 +1,66 @@
+"""Finds backdoor triggers in the spectrum of the layer that reads the input.
+
+That layer's update is made of the inputs trained on. A patch is a peak among its wavelet
+coefficients, and a faint wave is a peak among its cosines, where the others have next to nothing.
+"""
+
+import numpy as np
+
+from hedgerow.defenses.specshield.spectrum import NOISE, Floats, Profile, bands
+
+# The energy that marks a trigger in each basis, as a multiple of the median client's.
+_BARS = {"raw": 400.0, "dwt": 400.0, "dct": 100.0}
+_BASES = {"raw": ("raw",), "dct": ("dct",), "dwt": ("dwt", "dct")}
+_ALONE, _IN_COMPANY = 8.0, 0.25
+_RADIUS, _MIN_SAMPLES = 0.5, 3
+_FLOOR = 0.03
+_FEWEST_INPUTS, _FEWEST_CLIENTS = 16, 5
+_SMOOTH = 0.65
+
+
+def carry_triggers(layer: Floats, profile: Profile, clustering: bool) -> Floats:
+    """1 for each client whose rows of `layer`, clients x neurons x inputs, show a trigger.
+
+    One client's odd example can make a peak too. So a lone peak must be far higher than one that a
+    cluster of clients shares.
+    """
+    flagged = np.zeros(len(layer))
+    if layer.shape[2] < _FEWEST_INPUTS or len(layer) < _FEWEST_CLIENTS or not _is_smooth(layer):
+        return flagged
+    excess = np.hstack([_excess(layer, basis) / _BARS[basis] for basis in _BASES[profile]])
+    peaks = excess.max(axis=1)
+    flagged[peaks > _ALONE] = 1
+    suspects = np.flatnonzero(peaks > _IN_COMPANY)
+    if clustering and (peaks > 1).sum() >= _MIN_SAMPLES - 1:
+        from sklearn.cluster import DBSCAN
+
+        clusterer = DBSCAN(eps=_RADIUS, min_samples=_MIN_SAMPLES, metric="cosine")
+        labels = clusterer.fit_predict(excess[suspects])
+        for label in set(labels) - {NOISE}:
+            members = suspects[labels == label]
+            if np.median(peaks[members]) > 1:
+                flagged[members] = 1
+    return flagged
+
+
+def _is_smooth(layer: Floats) -> bool:
+    """Whether the inputs are a signal. In a table or a text, rare features are no anomaly."""
+    energies = np.median(_energies(layer[:, :4], "dct"), axis=0)[1:]
+    return bool(energies[: len(energies) // 2].sum() > _SMOOTH * energies.sum())
+
+
+def _excess(layer: Floats, basis: Profile) -> Floats:
+    """Each coefficient's energy over the median client's."""
+    energies = _energies(layer, basis)
+    usual = np.median(energies, axis=0)
+    ratios = energies / (usual + _FLOOR * np.median(usual) + 1e-30)
+    # Nobody's peak may come from having nothing elsewhere.
+    excess: Floats = ratios / np.maximum(np.median(ratios, axis=1, keepdims=True), 0.25)
+    return excess
+
+
+def _energies(layer: Floats, basis: Profile) -> Floats:
+    """Clients x coefficients, as shares of each client's energy."""
+    energies = np.square(np.concatenate(bands(layer, basis), axis=2)).sum(axis=1).astype(float)
+    shares: Floats = energies / np.maximum(energies.sum(axis=1, keepdims=True), 1e-30)
+    return shares
