@@ -27,6 +27,10 @@ class Finished:
 
 def assert_same_gossip(first, second):
     assert [line["refused"] for line in first.rounds] == [line["refused"] for line in second.rounds]
+    assert_same_model(first, second)
+
+
+def assert_same_model(first, second):
     models = [safetensors.numpy.load(finished.model) for finished in (first, second)]
     for name, stack in models[0].items():
         assert stack == pytest.approx(models[1][name], abs=1e-5)

@@ -23,7 +23,7 @@ from hedgerow.tasks.schema import MisfitError, Schema
 from hedgerow.tasks.sites import describe_site, load_site
 from hedgerow.tasks.task import Task, make_task
 
-LOGGER = logging.getLogger("flwr.hedgerow")
+LOGGER = logging.getLogger("hedgerow.site")
 _OWN_KEYS = ("data.", "device", "model.path")
 """What a site decides for itself, whatever the server sends."""
 

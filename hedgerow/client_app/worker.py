@@ -3,6 +3,7 @@
 It runs the installed ClientApp, and never the code that a server may put in a run's FAB.
 """
 
+import logging
 import sys
 from pathlib import Path
 
@@ -31,5 +32,12 @@ def answer(message: Message, context: Context) -> Message:
     return Message(Error(_CLIENT_RAISED, reason), reply_to=message)
 
 
+def main(port: int) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.getLogger("hedgerow").addHandler(handler)
+    serve_node(port, (Site(Path.cwd()).state / WORKER_SECRET).read_bytes(), answer)
+
+
 if __name__ == "__main__":
-    serve_node(int(sys.argv[1]), (Site(Path.cwd()).state / WORKER_SECRET).read_bytes(), answer)
+    main(int(sys.argv[1]))

@@ -1,6 +1,6 @@
 """Hands a run to a server's SuperLink, and follows it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,9 +12,8 @@ from hedgerow.deploy.server_service import control_of
 from hedgerow.deploy.submission import Submission
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.dotted import Keys
-from hedgerow.experiments.keys import LAUNCH_KEYS, check_keys, resolve, with_preset
-from hedgerow.experiments.origin import FREE_ON_RESUME
-from hedgerow.experiments.saved_run import SavedRun
+from hedgerow.experiments.keys import check_keys, resolve
+from hedgerow.experiments.launch import starts_a_run
 
 
 def run(server: Server, keys: Mapping[str, Any], check_only: bool = False) -> bool:
@@ -26,10 +25,7 @@ def run(server: Server, keys: Mapping[str, Any], check_only: bool = False) -> bo
             write_app(Path(folder), extra)
             number = control.start(Path(folder), keys)
         try:
-            reported = False
-            for text in control.follow(number):
-                reported |= "hedgerow: FAILED" in text
-                print(text, end="", flush=True)
+            reported = _relay(control.follow(number))
         except KeyboardInterrupt:
             control.stop(number)
             raise
@@ -38,13 +34,20 @@ def run(server: Server, keys: Mapping[str, Any], check_only: bool = False) -> bo
     return failure is None
 
 
+def _relay(texts: Iterable[str]) -> bool:
+    """Print up to a report of failure, and say if one came. Flower repeats it as a traceback."""
+    reported = False
+    for line in (line for text in texts for line in text.splitlines(keepends=True)):
+        if not (reported or "Successfully installed hedgerow-app" in line):
+            print(line, end="", flush=True)
+        reported |= line.startswith("hedgerow: FAILED")
+    return reported
+
+
 def _completed(server: Server, keys: Keys) -> Keys:
     """A new run takes every site, unless it names some. A resumed one keeps those that it has."""
     check_keys(keys)
-    if keys.get("resume") and (
-        SavedRun(keys.get("out", ".")).exists()
-        or not with_preset(keys).keys() - {*LAUNCH_KEYS, *FREE_ON_RESUME}
-    ):
+    if not starts_a_run(keys):
         return keys
     if not (active := Roster.read(server.folder).active()):
         raise HedgerowError("the server has no sites: see `hedgerow deploy add`")

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from hedgerow.deploy.addresses import Address, Name
 from hedgerow.deploy.files import Bundle, read_settings
 from hedgerow.errors import HedgerowError
-from hedgerow.settings import Settings, absolute
+from hedgerow.settings import Device, Settings, absolute
 
 NODE_CONFIG_KEY = "site"
 """In a deployed node's config: its bundle."""
@@ -26,7 +26,7 @@ class SiteSettings(Settings):
     server: Address
     listen: Address | None = None
     """Where it listens for gossip neighbours."""
-    device: str = "auto"
+    device: Device = "auto"
     allow_attacks: _Names = Field(default_factory=list)
     """The attacks that a run may ask of it."""
     allow_models: _Names = Field(default_factory=list)

@@ -25,7 +25,7 @@ from hedgerow.gossip.network import Network
 from hedgerow.gossip.nodes import GossipProtocol
 from hedgerow.gossip.peers.settings import PeerSettings
 from hedgerow.seeds import numpy_generator
-from hedgerow.settings import Settings
+from hedgerow.settings import Device, Settings
 from hedgerow.tasks.classifier import ModelSettings
 from hedgerow.tasks.data import DataSettings
 from hedgerow.tasks.dro import DroSettings
@@ -52,7 +52,7 @@ class Config(Settings):
     sites: str | None = None
     """The real sites that take part, as in "north, south". Each one's place is its client id."""
     timeout: float = Field(3600.0, gt=0, le=MAX_TIMEOUT)
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:(0|[1-9]\d?))?)$")
+    device: Device = "auto"
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     dro: DroSettings | None = None

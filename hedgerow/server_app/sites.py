@@ -17,6 +17,7 @@ from hedgerow.strategies.attributed import Asked
 
 # A SuperNode sleeps for 3 s after each reply, which hides a slow poll.
 _POLL_SECONDS, _POLLS_A_SECOND = 1.0, 20
+_LOOK_SECONDS = 1.0  # for how long the list of connected nodes is reused
 _TTL_MARGIN = 10  # the SuperLink fails a pull of a message that has expired
 _NONCE = "nonce"
 
@@ -100,9 +101,9 @@ class Sites:
         return None if self._connections().get(client) == connection else "the site disconnected"
 
     def _connections(self) -> dict[int, _Connection]:
-        return self._connections_at(int(time.monotonic()))
+        return self._connections_at(time.monotonic() // _LOOK_SECONDS)
 
-    def _look_up(self, second: int) -> dict[int, _Connection]:
+    def _look_up(self, period: float) -> dict[int, _Connection]:
         online = {
             node.public_key: _Connection(node.node_id, node.last_activated_at)
             for node in self._grid.get_nodes()

@@ -41,12 +41,13 @@ class Asked:
 
     def reply(self) -> Message | None:
         """Wait for it. None stands for no reply in time."""
-        wait([self._reply], max(self._deadline - time.monotonic(), self._poll))
+        wait([self._reply], self._deadline - time.monotonic())
         return self._reply.result() if self._reply.done() else None
 
     def _watch(self, key: str) -> None:
         try:
-            while (reply := self._pull(key)) is None and time.monotonic() < self._deadline:
+            reply = None
+            while time.monotonic() < self._deadline and (reply := self._pull(key)) is None:
                 time.sleep(self._poll)
             self._reply.set_result(reply)
         except BaseException as error:  # as which Flower raises that the run was stopped
