@@ -110,6 +110,7 @@ def test_ctrl_c_stops_the_run_and_it_resumes(bed, tmp_path, run):
     going = Going(bed, tmp_path)
     going.process.send_signal(signal.SIGINT)
     going.ends(130)
+    await_that(lambda: not bed.hosts["server"].processes("flwr-serverapp"), "the run to end")
     assert Finished(tmp_path).summary["status"] == "interrupted"
     going.resumed().equals_its_simulation(run)
 

@@ -1,5 +1,6 @@
 """Hands a run to a server's SuperLink, and follows it."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,6 +29,7 @@ def run(server: Server, keys: Mapping[str, Any], check_only: bool = False) -> bo
             reported = _relay(control.follow(number))
         except KeyboardInterrupt:
             control.stop(number)
+            print("stopped: --resume takes the run up after its last round", file=sys.stderr)
             raise
         if (failure := control.failure(number)) and not reported:
             raise HedgerowError(f"the ServerApp ended early: {failure}")
