@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hedgerow.client_app import blocks
-from hedgerow.client_app.attackers import attacks_now, forge
+from hedgerow.client_app.attackers import attacks_now, claimed_examples, forge
 from hedgerow.client_app.request import Request
 from hedgerow.experiments.config import CentralConfig
 from hedgerow.layout import Arrays
@@ -88,10 +88,11 @@ class Host:
 
     def _reply(self, request: Request, model: NDArray[Any]) -> RecordDict:
         client = request.client
+        examples = claimed_examples(self._config, client, len(self._task.shards[client]))
         statistics = self._statistics.get(client, request.statistics)
         return RecordDict(
             {
                 blocks.ARRAYS: to_record(self._task.layout.unflatten(model, statistics)),
-                blocks.METRICS: MetricRecord({blocks.EXAMPLES: len(self._task.shards[client])}),
+                blocks.METRICS: MetricRecord({blocks.EXAMPLES: examples}),
             }
         )
