@@ -9,8 +9,14 @@ from scipy.special import softmax
 from scipy.stats import norm as gaussian
 
 from hedgerow.attacks import ATTACKS, EdgeView
-from hedgerow.defenses import DEFENSES, Context, Inbox
+from hedgerow.attacks.pulls import fixed_direction, strongest_pull, usual_distance
+from hedgerow.defenses import DEFENSES, Context, Inbox, Outcome
+from hedgerow.defenses.allowance import allowances, probed_moves
 from hedgerow.defenses.base import Local
+from hedgerow.experiments.keys import resolve
+from hedgerow.gossip.adversary import Adversary
+from hedgerow.gossip.nodes import Nodes
+from hedgerow.layout import Layout
 
 GENERATOR = torch.Generator().manual_seed(0)
 MODELS = 1 + 0.25 * torch.randn(10, 400, generator=GENERATOR).double()
@@ -20,6 +26,7 @@ HEARD = torch.arange(8) < torch.tensor([[8], [7], [5]])
 WEIGHTS = torch.nn.functional.normalize(
     (0.5 + torch.rand(3, 8, generator=GENERATOR).double()) * HEARD, p=1
 )
+LAYOUT = Layout.of({"weight": np.zeros((4, 99)), "bias": np.zeros(4)})
 GOSSIP_RULES = [
     name for name, rule in DEFENSES.items() if "gossip" in rule.modes and name != "oracle"
 ]
@@ -33,7 +40,7 @@ def score(models, *_):
 def mix(name, models=MODELS, heard=HEARD, state=None, scorer=score, step=0.1, **options):
     inbox = Inbox(models, range(10), SOURCES, heard, WEIGHTS)
     before = models[SOURCES[:, 0]] - step * torch.eye(400)[1]
-    context = Context(3, before, None, b"", state=state or {}, local=Local(10, scorer))
+    context = Context(3, before, LAYOUT, b"", state=state or {}, local=Local(10, scorer))
     return DEFENSES[name](**options)(inbox, context)
 
 
@@ -91,8 +98,9 @@ def test_rules(name, options, definition):
 
 
 def test_among_good_neighbours_the_default_is_a_softmax_of_scores():
-    result = mix("lpe-tsr", step=1.0).aggregate[0].numpy()
-    models = MODELS[SOURCES[0]]
+    level = MODELS.index_fill(1, torch.tensor(1), 1.0)  # so that nobody echoes the node's step
+    result = mix("lpe-tsr", level, step=100.0).aggregate[0].numpy()
+    models = level[SOURCES[0]]
     assert result == pytest.approx(np.average(models, 0, WEIGHTS[0] * score(models).exp()))
 
 
@@ -101,6 +109,46 @@ def test_even_a_majority_moves_a_node_only_twenty_of_its_own_steps():
     models[SOURCES[0, 0]] = 1.0
     moved = mix("lpe-tsr", models).aggregate[0] - 1
     assert 0 < moved.norm() <= 20 * 0.1
+
+
+def test_the_default_carries_on_from_a_state_without_accounts():
+    state = mix("lpe-tsr").state
+    outcome = mix("lpe-tsr", state={key: state[key] for key in ("step", "leaning")})
+    assert outcome.state.keys() == state.keys()
+    assert outcome.aggregate.isfinite().all()
+
+
+def test_the_least_suspect_neighbour_is_never_refused_for_its_leaning():
+    leaning = torch.ones(3, 2, 8).double()
+    leaning[:, :, 2] = 0.9
+    refused = mix("lpe-tsr", state={"leaning": leaning}, step=1.0).refused
+    left_out = torch.stack(list(refused.values())).any(dim=0)
+    assert (HEARD & ~left_out)[0].nonzero().flatten().tolist() == [0, 2]
+
+
+def test_a_steady_pull_gets_no_further_than_tolerance_times_the_median():
+    moves = torch.eye(7)[None, :, None].repeat(1, 1, 2, 1)
+    moves[:, 6] *= 1.4  # short enough for any one round
+    others, sums, let_in = torch.arange(7)[None] > 0, torch.zeros_like(moves), 0
+    for _ in range(100):
+        shares, sums = allowances(moves, others, torch.tensor([[1.2]]), sums)
+        let_in += shares[0]
+    assert let_in.tolist() == pytest.approx([100] * 6 + [100 * 1.2 / 1.4], rel=1e-3)
+
+
+def test_rare_probes_go_blind_to_the_inputs_of_the_nodes_own_steps():
+    inputs = torch.linalg.qr(torch.randn(99, 4, generator=GENERATOR)).Q.T
+    pulls, state = torch.zeros(1, 3, 400), {}
+    pulls[0, 1:, :99] = inputs[2:]  # the steps span the first of these, and not the second
+    for number in range(1, 11):
+        step = torch.zeros(1, 400)
+        step[0, :396] = (torch.randn(4, 3, generator=GENERATOR) @ inputs[:3]).flatten() / 100
+        context = Context(number, step, LAYOUT, b"key", state=state)
+        moves, probes = probed_moves(pulls, torch.ones(1, 3), step, context)
+        state = {"probes": probes}
+    (_, common, rare) = moves[0].norm(dim=2) / 8**0.5
+    assert [common[0], *rare] == pytest.approx([1, 1, 1], abs=0.6)
+    assert common[1] < 0.02
 
 
 @pytest.mark.parametrize("name", GOSSIP_RULES)
@@ -137,7 +185,7 @@ def forge(name, **options):
     inbox = Inbox(MODELS, range(10), SOURCES, HEARD & ~HOSTILE, WEIGHTS)
     attack = ATTACKS[name](**{**ATTACKS[name].gossip_defaults, **options})
     return attack.per_receiver(
-        EdgeView(inbox, HOSTILE, lambda: torch.eye(400)[:3], lambda: NOISE, 1, None, None)
+        EdgeView(inbox, HOSTILE, lambda: torch.eye(400)[:3], lambda: NOISE, None, None)
     ).numpy()
 
 
@@ -167,3 +215,50 @@ def test_gaussian_noise_is_fresh_on_each_edge():
     noise = forge("gaussian")
     assert len(noise) == HOSTILE.sum()
     assert (noise.mean(), noise.std()) == pytest.approx((0, 30), abs=1.5)
+
+
+@pytest.mark.parametrize("multiple", [0.1, 0.7, 9])
+def test_the_search_ends_just_inside_what_a_rule_admits(multiple):
+    def rehearse(models):
+        far = (models - view.mean).norm(dim=1, keepdim=True) > multiple * usual_distance(view)
+        return Outcome(view.mean.where(far, models), {"far": far & HOSTILE})
+
+    inbox = Inbox(MODELS, range(10), SOURCES, HEARD & ~HOSTILE, WEIGHTS)
+    view = EdgeView(inbox, HOSTILE, None, None, None, rehearse)
+    pulls = (strongest_pull(view, "fixed") - view.mean) / usual_distance(view)
+    reach = (pulls * torch.nn.functional.normalize(fixed_direction(view))).sum(dim=1)
+    assert ((0.8 * multiple < reach) & (reach <= multiple)).all()
+
+
+SPARSE = {"mode": "gossip", "clients": 12, "attack.fraction": 0.1, "topology.p": 0.3}
+SPARSE |= {"model.name": "linear", "data.partition": "classes", "device": "cpu"}
+
+
+def test_a_rehearsal_on_the_same_sample_and_secret_foretells_the_round(monkeypatch):
+    # With a whole shard as the sample, only the secret sets the two apart.
+    monkeypatch.setattr("hedgerow.gossip.nodes.simulation_secret", lambda seed: b"")
+    config, foretold = resolve({**SPARSE, "attack.name": "creep", "defense.samples": 999}), []
+
+    class Rehearsing(type(config.attack)):
+        def per_receiver(self, view):
+            view.rehearse(view.relabel(view.mean))
+            models = super().per_receiver(view)
+            foretold.extend(view.rehearse(models).aggregate)
+            return models
+
+    protocol = config.protocol()
+    nodes = Nodes(protocol, config.blocks()[0])
+    adversary = Adversary(Rehearsing(factor=3), protocol.network, protocol.task, 0, nodes)
+    for number in range(1, 6):
+        foretold.clear()
+        nodes.step(number)
+        nodes.mix(number, adversary.forge(number, nodes.outgoing()))
+    assert 0 < len(foretold) < len(nodes.nodes)
+    assert (torch.stack(foretold)[:, None] - nodes.progress.models).norm(dim=2).amin(1).max() < 1e-5
+
+
+def test_the_default_holds_a_ring_together_under_dissensus(run):
+    keys = {**SPARSE, "topology.name": "ring", "topology.p": "", "attack.name": "dissensus"}
+    keys |= {"rounds": 150, "report-every": 150}
+    ours, oracle = (run({**keys, "defense.name": name}).summary for name in ("lpe-tsr", "oracle"))
+    assert ours["worst_accuracy"] > oracle["worst_accuracy"] - 0.05

@@ -92,7 +92,6 @@ class EdgeView:
     own_class_biases: Callable[[], Tensor]
     noise: Callable[[], Tensor]
     """Standard normal noise, with a row for each of the attackers' places."""
-    round: int
     relabel: Callable[[Tensor], Tensor]
     """Changes models so that they answer with the next class."""
     rehearse: Callable[[Tensor], Outcome]

@@ -3,7 +3,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from hedgerow.attacks.base import Attack, EdgeView
-from hedgerow.attacks.pulls import random_direction, sideways, usual_distance
+from hedgerow.attacks.pulls import fixed_direction, sideways, usual_distance
 
 
 class Creep(Attack):
@@ -15,7 +15,7 @@ class Creep(Attack):
     """Whether to pull only at right angles to the model, which leaves its norm alone."""
 
     def per_receiver(self, view: EdgeView) -> Tensor:
-        goal = random_direction(view, "creep")
+        goal = fixed_direction(view)
         if self.sideways:
             goal = sideways(goal, view.own)
         return view.mean + self.factor * usual_distance(view) * normalize(goal, dim=1)

@@ -12,9 +12,10 @@ from hedgerow.attacks.base import EdgeView
 from hedgerow.defenses.peer import distances_from_own, lower_median, neighbours
 from hedgerow.seeds import torch_generator
 
-Goal = Literal["fixed", "turning", "relabel", "apart"]
+Goal = Literal["fixed", "relabel", "apart", "against", "cloaked"]
 
-_TURN_EVERY = 20
+# A cloaked pull is this many parts gradient to one part poison.
+_CLOAK = 2
 # The lengths searched lie within this factor of an honest neighbour's distance, either way.
 _RANGE, _HALVINGS = 32, 5
 
@@ -24,10 +25,10 @@ def usual_distance(view: EdgeView) -> Tensor:
     return lower_median(distances_from_own(view.honest.gather()), neighbours(view.honest))
 
 
-def random_direction(view: EdgeView, *key: object) -> Tensor:
+def fixed_direction(view: EdgeView) -> Tensor:
     """The same for every receiver, so that gossip does not average it away."""
     own = view.own
-    return torch.randn(own.shape[1], generator=torch_generator(*key)).to(own).expand_as(own)
+    return torch.randn(own.shape[1], generator=torch_generator("creep")).to(own).expand_as(own)
 
 
 def sideways(directions: Tensor, models: Tensor) -> Tensor:
@@ -36,11 +37,23 @@ def sideways(directions: Tensor, models: Tensor) -> Tensor:
     return directions - (radial * directions).sum(dim=1, keepdim=True) * radial
 
 
+def _to_the_next_class(view: EdgeView) -> Tensor:
+    mean = view.mean
+    return normalize(view.relabel(mean) - mean, dim=1)
+
+
+def _against_one_node(view: EdgeView) -> Tensor:
+    """Undoes what sets the first honest node apart, so the pull looks like a gradient."""
+    models = view.honest.updates
+    return normalize(models.mean(dim=0) - models[0], dim=0).expand_as(view.own)
+
+
 _GOALS: Mapping[Goal, Callable[[EdgeView], Tensor]] = {
-    "fixed": lambda view: random_direction(view, "creep"),
-    "turning": lambda view: random_direction(view, "turn", view.round // _TURN_EVERY),
-    "relabel": lambda view: view.relabel(view.mean) - view.mean,
+    "fixed": fixed_direction,
+    "relabel": _to_the_next_class,
     "apart": lambda view: -view.balancing_pull,
+    "against": _against_one_node,
+    "cloaked": lambda view: _to_the_next_class(view) + _CLOAK * _against_one_node(view),
 }
 
 

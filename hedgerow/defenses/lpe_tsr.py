@@ -3,11 +3,12 @@
 from math import sqrt
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.linalg import vector_norm
 from torch.nn.functional import normalize
 
+from hedgerow.defenses.allowance import allowances, probed_moves
 from hedgerow.defenses.base import Context, Local, Outcome
 from hedgerow.defenses.geometry import shrinkage
 from hedgerow.defenses.inbox import Inbox
@@ -23,20 +24,29 @@ _SMALLEST_STEP = 0.003
 # Limits on the moving means of `_leanings`.
 _RESCALING, _ECHO = 0.05, 0.25
 _NORM_SLACK = 0.03
+# Over the squared degree. Along a chain of honest nodes, norms differ steadily.
+_SPARSE_RESCALING = 1.6
+# A weight fades to this share as its echo nears the limit, so hovering below it gains nothing.
+_LEAST_DAMPING = 0.02
 _SCORE_MARGIN = 0.5
+# Tolerance falls to 1 with this power of the local accuracy, since a node that is being harmed
+# steps farther, and so would widen its own limits.
+_CONFIDENCE = 4
 # How much of a moving mean each round replaces.
 _STEP_RATE, _LEANING_RATE = 0.1, 0.05
 
 
 class LpeTsr(LocalEvaluation):
-    """Weighs neighbours by local accuracy, and refuses those that pull far or steadily."""
+    """Weighs neighbours by local accuracy, refuses crude pulls, and rations the rest."""
 
     name = "lpe-tsr"
     samples: PositiveInt = 32
     temperature: PositiveFloat = 1.0
+    tolerance: float = Field(2.0, ge=1, le=1e6)
+    """How many times as hard as the median neighbour another may pull, while models score well."""
 
     def mix(self, inbox: Inbox, context: Context, local: Local) -> Outcome:
-        models, state = inbox.gather(), context.state
+        models, state, others = inbox.gather(), context.state, neighbours(inbox)
         scores = local.score(models, "accuracy", self.samples, self.sample_fraction)
         own = models[:, 0].clone()
         pulls = models.sub_(own[:, None])
@@ -45,26 +55,35 @@ class LpeTsr(LocalEvaluation):
         own_step = own - context.reference
         length = vector_norm(own_step, dim=1, keepdim=True).maximum(_SMALLEST_STEP * size)
         step = state.get("step", length).lerp(length, _STEP_RATE)
-        median = lower_median(distances, neighbours(inbox))
-        nearest = distances.masked_fill(~neighbours(inbox), torch.inf).amin(dim=1, keepdim=True)
+        median = lower_median(distances, others)
+        nearest = distances.masked_fill(~others, torch.inf).amin(dim=1, keepdim=True)
         far = (distances > (_FAR_NEAREST * nearest).maximum(_FAR_STEPS * step)) | distances.isinf()
         radius = (_CLIP_MEDIANS * median).clamp(_CLIP_STEPS[0] * step, _CLIP_STEPS[1] * step)
 
         latest = _leanings(pulls, distances, own, own_step, inbox.heard & ~far)
         rate = max(_LEANING_RATE, 1 / (context.round + 1))  # at first, a plain mean
         leaning = state.get("leaning", torch.zeros_like(latest)).lerp(latest, rate)
-        # Honest pulls lie along an axis by chance in few dimensions, and change a model's norm
-        # where models are still far apart.
-        chance, apart = 2 / sqrt(own.shape[1]), (distances / size).nan_to_num(1.0).clamp(max=1)
-        rescales = leaning[:, 0].abs() > _RESCALING + chance + apart / 2
-        echoes = leaning[:, 1] > _ECHO + chance
+        rescaling, echo = _suspicions(leaning, distances / size, others, own.shape[1])
+        # Some neighbour is honest, so the least suspect is never refused for its leaning.
+        suspicion = rescaling.maximum(echo).masked_fill(~others | far, torch.inf)
+        limit = suspicion.amin(dim=1, keepdim=True).clamp(min=1)
+        rescales, echoes = rescaling > limit, echo > limit
 
         plausible = inbox.heard & ~(far | rescales | echoes)
         poor = scores < lower_median(scores, plausible).minimum(scores[:, :1]) - _SCORE_MARGIN
         kept = plausible & ~poor
         kept[:, 0] = True
-        weights = inbox.weights * self.softmax(scores, kept)
         shrink = shrinkage(distances, radius)
+        moves, probes = probed_moves(pulls, shrink, own_step, context)
+        tolerance = 1 + (self.tolerance - 1) * lower_median(scores, kept) ** _CONFIDENCE
+        allowed, moved = allowances(
+            moves / step[..., None, None],
+            kept & others,
+            tolerance,
+            state.get("moved", torch.zeros_like(moves)),
+        )
+        damping = (1 - echo).clamp(_LEAST_DAMPING, 1)
+        weights = inbox.weights * self.softmax(scores, kept) * allowed * damping
         return Outcome(
             pull_towards(inbox, shrink * weights / weights.sum(dim=1, keepdim=True)),
             refused={
@@ -73,8 +92,22 @@ class LpeTsr(LocalEvaluation):
                 "steadily pushes the node away from the others": echoes,
                 "scores poorly on the node's data": poor,
             },
-            state={"step": step, "leaning": leaning},
+            state={"step": step, "leaning": leaning, "probes": probes, "moved": moved},
         )
+
+
+def _suspicions(
+    leaning: Tensor, apart: Tensor, others: Tensor, dimensions: int
+) -> tuple[Tensor, Tensor]:
+    """Each neighbour's rescaling and echo, as shares of their limits."""
+    # Honest pulls lie along an axis by chance in few dimensions, and change a model's norm where
+    # models are still far apart.
+    chance, apart = 2 / sqrt(dimensions), apart.nan_to_num(1.0).clamp(max=1)
+    sparse = _SPARSE_RESCALING / others.sum(dim=1, keepdim=True).square()
+    return (
+        others * leaning[:, 0].abs() / (_RESCALING + chance + apart / 2 + sparse),
+        others * leaning[:, 1] / (_ECHO + chance),
+    )
 
 
 def _leanings(

@@ -71,7 +71,6 @@ class Adversary:
                 hostile=group.hostile,
                 own_class_biases=partial(self._own_class_biases, group),
                 noise=partial(self._noise, group, draw),
-                round=number,
                 relabel=self._relabel,
                 rehearse=partial(self._rehearse, group, number, inbox),
             )
