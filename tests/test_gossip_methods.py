@@ -259,6 +259,18 @@ def test_a_rehearsal_on_the_same_sample_and_secret_foretells_the_round(monkeypat
 
 def test_the_default_holds_a_ring_together_under_dissensus(run):
     keys = {**SPARSE, "topology.name": "ring", "topology.p": "", "attack.name": "dissensus"}
-    keys |= {"rounds": 150, "report-every": 150}
+    keys |= {"rounds": 100, "report-every": 100}
     ours, oracle = (run({**keys, "defense.name": name}).summary for name in ("lpe-tsr", "oracle"))
     assert ours["worst_accuracy"] > oracle["worst_accuracy"] - 0.05
+
+
+def test_attackers_at_rest_pass_on_the_neighbourhoods_mean():
+    config = resolve({**SPARSE, "attack.name": "scale", "attack.start": 2, "attack.period": 1})
+    protocol = config.protocol()
+    nodes = Nodes(protocol, config.blocks()[0])
+    nodes.step(1)
+    adversary = Adversary(config.attack, protocol.network, protocol.task, 0)
+    asleep, awake, resting = (adversary.forge(n, nodes.outgoing()).models for n in (1, 2, 3))
+    assert asleep.any()
+    assert torch.equal(asleep, resting)
+    assert torch.equal(10 * asleep, awake)

@@ -17,7 +17,7 @@ Goal = Literal["fixed", "relabel", "apart", "against", "cloaked"]
 # A cloaked pull is this many parts gradient to one part poison.
 _CLOAK = 2
 # The lengths searched lie within this factor of an honest neighbour's distance, either way.
-_RANGE, _HALVINGS = 32, 5
+_RANGE, _HALVINGS = 32, 4
 
 
 def usual_distance(view: EdgeView) -> Tensor:

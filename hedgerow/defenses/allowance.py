@@ -60,12 +60,12 @@ def allowances(
 def _limits(lengths: Tensor, others: Tensor, tolerance: Tensor) -> Tensor:
     """A neighbour with hard data may pull harder, and its rare part may grow in proportion."""
     others = others[..., None, None]
-    sparseness = (_DENSE / others.sum(dim=1, keepdim=True)).clamp(1, _DENSE).square()
+    sparseness = (_DENSE / others.sum(dim=1, keepdim=True)).clamp(1, _DENSE)
     # Attackers could lower the median by standing still, but not the node's own motion.
-    usual = lower_median(lengths, others).maximum(sparseness * lengths[:, :1])
+    usual = lower_median(lengths, others).maximum(sparseness**2 * lengths[:, :1])
     (plain, rare), (usual_plain, usual_rare) = lengths.split(1, dim=3), usual.split(1, dim=3)
-    longest = tolerance[..., None, None] * sparseness * usual_plain
-    rare_share = lower_median(rare / plain, others).maximum(_LEAST_RARE_SHARE * sparseness)
+    longest = tolerance[..., None, None] * sparseness**2 * usual_plain
+    rare_share = lower_median(rare / plain, others).maximum(_LEAST_RARE_SHARE * sparseness**3)
     rarest = usual_rare.maximum(rare_share * plain.minimum(longest))
     slack = lengths.new_tensor(_RARE_SLACK)[:, None]
     return torch.cat([longest.expand_as(rarest), slack * rarest], dim=3)

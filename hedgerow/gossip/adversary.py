@@ -20,7 +20,8 @@ from hedgerow.tasks.task import Task
 
 
 def check_attack(attack: Attack, task: Task) -> None:
-    """Raise if the attack cannot be made on this model."""
+    """Raise if the attack cannot be made in gossip, on this model."""
+    attack.check_in_gossip()
     if isinstance(attack, OwnClasses):
         _output_layer(attack, task, task.vector(task.initial)[None])
 
@@ -74,7 +75,9 @@ class Adversary:
                 relabel=self._relabel,
                 rehearse=partial(self._rehearse, group, number, inbox),
             )
-            models = self._attack.per_receiver(view)
+            # At rest, attackers pass on the mean, as an honest node without data would.
+            active = self._attack.is_active(number)
+            models = self._attack.per_receiver(view) if active else view.mean
             if len(models) == len(group.nodes):
                 own_rows = group.hostile.nonzero()[:, 0]
             else:
