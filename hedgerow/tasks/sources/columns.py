@@ -34,21 +34,6 @@ class ColumnReader:
 
     def __init__(self, sheet: Sheet, name: str, day_first: bool | None = None) -> None:
         self._sheet, self._name, self._day_first = sheet, name, day_first
-        column = sheet.cells[name]
-        try:
-            encoded = column.cast(pa.large_string()).fill_null("").combine_chunks()
-        except pa.ArrowException as error:
-            raise HedgerowError(
-                f"{sheet.name}: the column {name!r} holds {column.type}, not numbers, dates or "
-                "text: add it to data.ignore"
-            ) from error
-        encoded = encoded.dictionary_encode()
-        self._codes, self._cells = np.asarray(encoded.indices), encoded.dictionary
-        if names := sheet.code_names.get(name):
-            coded = {str(code): text for code, text in enumerate(names)}
-            self._cells = pa.array([coded.get(code, "") for code in self._cells.to_pylist()])
-        if matches(self._cells, "[^!-~]").any():
-            self._cells = pa.array(map(tidy, self._cells.to_pylist()), pa.large_string())
 
     def texts(self) -> Names:
         """Return each row's category, or "" for none."""
@@ -64,13 +49,56 @@ class ColumnReader:
     @cached_property
     def tally(self) -> NDArray[np.int64]:
         """How many rows hold a number, a date, and other text."""
+        if self._plain is not None:
+            return np.array([np.isfinite(self._plain).sum(), 0, 0])
         kinds = (self._numeric, self._dated, self._present & ~self._numeric & ~self._dated)
         counts = np.array([kind[self._codes].sum() for kind in kinds])
         return np.array([0, 0, counts.sum()]) if self._name in self._sheet.code_names else counts
 
     def numbers(self) -> NDArray[np.float64]:
         """Return each row's number, or NaN for none."""
-        return self._values[self._codes]
+        return self._values[self._codes] if self._plain is None else self._plain
+
+    @cached_property
+    def _plain(self) -> NDArray[np.float64] | None:
+        """Most columns hold only numbers as programs write them, which Arrow reads far faster."""
+        column = self._sheet.cells[self._name]
+        is_coded = self._name in self._sheet.code_names or pa.types.is_boolean(column.type)
+        if is_coded or self._sheet.decimal != ".":
+            return None
+        if pa.types.is_string(column.type):
+            column = pc.if_else(pc.equal(column, ""), None, column)
+        try:
+            values: NDArray[np.float64] = column.cast(pa.float64()).to_numpy()
+        except pa.ArrowException:
+            return None
+        return None if (abs(values) > MAX_MAGNITUDE).any() else values
+
+    @cached_property
+    def _encoded(self) -> pa.DictionaryArray:
+        column = self._sheet.cells[self._name]
+        try:
+            return column.cast(pa.large_string()).fill_null("").combine_chunks().dictionary_encode()
+        except pa.ArrowException as error:
+            raise HedgerowError(
+                f"{self._sheet.name}: the column {self._name!r} holds {column.type}, not numbers, "
+                "dates or text: add it to data.ignore"
+            ) from error
+
+    @property
+    def _codes(self) -> NDArray[np.int32]:
+        """Each row's place among the cells."""
+        return np.asarray(self._encoded.indices)
+
+    @cached_property
+    def _cells(self) -> Cells:
+        cells = self._encoded.dictionary
+        if names := self._sheet.code_names.get(self._name):
+            coded = {str(code): text for code, text in enumerate(names)}
+            cells = pa.array([coded.get(code, "") for code in cells.to_pylist()], pa.large_string())
+        if matches(cells, "[^!-~]").any():
+            return pa.array(map(tidy, cells.to_pylist()), pa.large_string())
+        return cells
 
     @cached_property
     def _values(self) -> NDArray[np.float64]:

@@ -23,7 +23,7 @@ from hedgerow.text_tables import Row, decimal_marks, matches, read_rows
 MAX_BYTES = 2**30
 SUFFIXES = frozenset({".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".parquet", ".pq"})
 _OTHER_WORKBOOKS = frozenset({".xls", ".xlsb", ".ods", ".numbers"})
-_BYTES_A_CELL = 32
+_BYTES_A_CELL = 48
 _CHUNK_CELLS = 2**18
 _HEADER_ROWS = 50
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?")
