@@ -46,7 +46,13 @@ def restored(dataset, inputs):
 def test_class_folders_read_as_torchvision_reads_them(tmp_path, caplog):
     class_folders(tmp_path / "pets/train")
     class_folders(tmp_path / "pets/val", each=2)
-    for litter in ("train/.DS_Store", "train/cat/Thumbs.db", "README.md", "train/cat/a.heic"):
+    for litter in (
+        "train/.DS_Store",
+        "train/cat/Thumbs.db",
+        "README.md",
+        "train/cat/a.heic",
+        "logo.png",
+    ):
         (tmp_path / "pets" / litter).write_text("x")
     theirs = torchvision.datasets.ImageFolder(tmp_path / "pets/train", np.asarray)
     archive = shutil.make_archive(tmp_path / "pets", "zip", tmp_path, "pets")

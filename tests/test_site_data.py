@@ -10,7 +10,7 @@ import torch
 from hedgerow.errors import HedgerowError
 from hedgerow.tasks.agreement import agree
 from hedgerow.tasks.data import DataSettings, load_dataset, load_shared
-from hedgerow.tasks.schema import MisfitError
+from hedgerow.tasks.schema import Category, MisfitError, Table
 from hedgerow.tasks.sites import Share, describe_site, load_site, load_test_set
 from tests.test_images import class_folders
 from tests.test_tables import HEADER, german, patients, table, write
@@ -72,6 +72,13 @@ def test_a_description_shows_no_row(tmp_path):
     assert "leprosy" not in str(caught.value)
     schema = agree({"a": texts[0]}, classes=["well", "sick", "leprosy"]).schema
     assert load_site(data, schema).train.labels[:4].tolist() == [2] * 4
+
+
+def test_a_server_cannot_make_a_site_train_on_its_identifiers(sites, honest):
+    schema = agree(honest).schema
+    guess = Table(columns=(*schema.inputs.used, Category(name="patient_id", values=("4001",))))
+    with pytest.raises(MisfitError, match="'patient_id' looks like identifiers"):
+        load_site(sites["d"], schema.model_copy(update={"inputs": guess}))
 
 
 def edited(text, column=None, **changes):

@@ -276,6 +276,9 @@ def test_a_folders_test_file_is_found_and_checked(tmp_path):
     write(tmp_path / "a/heart_test.csv", patients(7, 1))
     dataset = load_dataset(table(tmp_path / "a"))
     assert (len(dataset.train.labels), len(dataset.test.labels)) == (60, 7)
+    write(tmp_path / "b/heart.csv")
+    write(tmp_path / "b/Test.csv", patients(7, 1))
+    assert_same(load_dataset(table(tmp_path / "b")), dataset)
     odd = write(tmp_path / "odd.csv", [[*patients()[0][:-1], "ill"]])
     with pytest.raises(HedgerowError, match="test examples have the labels 'ill'"):
         load_dataset(table(tmp_path / "a", test_path=str(odd)))

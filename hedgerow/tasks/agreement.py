@@ -59,7 +59,7 @@ def agree(
         found = {
             name: reason
             for name, site in sites.items()
-            if (reason := _wrong_inputs(site, inputs) or _wrong_classes(site, known, allowed))
+            if (reason := wrong_inputs(site, inputs) or _wrong_classes(site, known, allowed))
         }
         if not found:
             schema = Schema(classes=known or _all_named(sites.values()), inputs=inputs)
@@ -159,7 +159,8 @@ def _wrong_classes(site: Description, known: Sequence[str], allowed: int) -> str
     return None
 
 
-def _wrong_inputs(site: Description, inputs: Form) -> str | None:
+def wrong_inputs(site: Description, inputs: Form) -> str | None:
+    """Say why the site's examples cannot become `inputs`, if they cannot."""
     if _kind(site.inputs) != _kind(inputs):
         return f"it holds {_kind(site.inputs)}, not {_kind(inputs)}"
     if not isinstance(inputs, Table):
@@ -169,6 +170,11 @@ def _wrong_inputs(site: Description, inputs: Form) -> str | None:
         own = held.get(fold(column.name))
         if own is None:
             return f"it lacks the column {column.name!r}"
+        if isinstance(own, Unused) and own.reason == "identifier":
+            return (
+                f"its column {column.name!r} looks like identifiers: to train on it, name it in "
+                "that site's data.features"
+            )
         if isinstance(column, Category) and isinstance(own, Number):
             return (
                 f"its column {column.name!r} holds numbers, not categories: if they are codes, "

@@ -17,7 +17,7 @@ from hedgerow.tasks import partitions, selection
 from hedgerow.tasks.agreement import merge_inputs
 from hedgerow.tasks.datasets import DATASETS, Dataset
 from hedgerow.tasks.partitions import Indices
-from hedgerow.tasks.schema import MAX_CLASSES, MAX_NAME, Description, Schema
+from hedgerow.tasks.schema import MAX_CLASSES, MAX_NAME, Description, Schema, are_class_names
 from hedgerow.tasks.sources.base import Pool, Source, SourceSettings, TooLargeError, log, names_in
 from hedgerow.tasks.sources.files import on_disk
 
@@ -56,9 +56,7 @@ class DataSettings(SourceSettings):
                 "data.client-folders, and they go with no other partition"
             )
         names = self.class_names
-        if self.classes is not None and not (
-            2 <= len(set(names)) == len(names) <= MAX_CLASSES and max(map(len, names)) <= MAX_NAME
-        ):
+        if self.classes is not None and not are_class_names(names):
             raise HedgerowError(
                 f"data.classes takes 2 to {MAX_CLASSES} different names of up to {MAX_NAME} "
                 "characters, with commas between them"

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Annotated, Literal, Self
 
@@ -200,6 +200,11 @@ def tidy(text: str) -> str:
 
 def fold(text: str) -> str:
     return tidy(text.casefold())
+
+
+def are_class_names(names: Sequence[str]) -> bool:
+    distinct = 2 <= len(set(names)) == len(names) <= MAX_CLASSES
+    return distinct and all(0 < len(name) <= MAX_NAME for name in names)
 
 
 def class_key(name: str) -> str:

@@ -7,6 +7,7 @@ import torch
 
 from hedgerow.errors import HedgerowError
 from hedgerow.tasks import selection
+from hedgerow.tasks.agreement import wrong_inputs
 from hedgerow.tasks.data import (
     DataSettings,
     all_classes,
@@ -17,7 +18,14 @@ from hedgerow.tasks.data import (
     stated_classes,
 )
 from hedgerow.tasks.datasets import Dataset, Examples, class_numbers
-from hedgerow.tasks.schema import MAX_CLASSES, Description, Schema, in_natural_order
+from hedgerow.tasks.schema import (
+    MAX_CLASSES,
+    Description,
+    MisfitError,
+    Schema,
+    Table,
+    in_natural_order,
+)
 from hedgerow.tasks.sources.base import Pool
 
 LEAST_ROWS = 5
@@ -57,6 +65,11 @@ def describe_site(data: DataSettings, share: Share | None = None) -> str:
 
 def load_site(data: DataSettings, schema: Schema, share: Share | None = None) -> Dataset:
     """Encode the site's examples. A very small site may have none to test on."""
+    if isinstance(schema.inputs, Table):
+        # The server is not trusted: updates would tell it which of its guessed names are here.
+        own = Description.from_json(describe_site(data, share))
+        if reason := wrong_inputs(own, schema.inputs):
+            raise MisfitError(f"this site does not fit the schema: {reason}")
     return Dataset.of(*_held(data, share), schema)
 
 

@@ -35,10 +35,10 @@ def from_files(
     for depth in range(1 + settings.client_folders):
         splits = defaultdict(list)
         for file in files:
-            name = file.parts[depth].lower() if len(file.parts) > depth + 1 else ""
+            name = file.parts[depth].lower() if len(file.parts) > depth + 1 else "loose files"
             splits[name].append(replace(file, parts=file.parts[:depth] + file.parts[depth + 1 :]))
         # One folder named `train` may well be a class, beside `car` and `ship`.
-        if splits.keys() & TRAIN_SPLITS and splits.keys() <= {*TRAIN_SPLITS, *TEST_SPLITS}:
+        if splits.keys() & TRAIN_SPLITS and (splits.keys() & TEST_SPLITS or len(splits) == 1):
             for name in splits.keys() & TEST_SPLITS:
                 if all(len(file.parts) == depth + 1 for file in splits[name]):
                     log.warning("%s: %s has no class folders, and is not used", where, name)
@@ -46,13 +46,18 @@ def from_files(
             train, test = training_and_test(splits, where)
             held_out = _pool(test, settings, form, test=True) if test else None
             return Source(_pool(train, settings, form), held_out)
+    for file in files:
+        if settings.client_folders and file.parts[0].lower() in TEST_SPLITS:
+            raise HedgerowError(
+                f"{where}: {file.parts[0]!r} would be a client: move the real clients into train"
+            )
     return Source(_pool(files, settings, form))
 
 
 def _images_in(path: Path) -> list[File]:
     files = only_images(list_files(path), path)
     # A zip usually wraps its contents in one folder.
-    wrapped = len({file.parts[0] for file in files}) == 1 and min(len(f.parts) for f in files) > 2
+    wrapped = len({file.parts[0] for file in files}) == 1 and max(len(f.parts) for f in files) > 2
     return [replace(f, parts=f.parts[1:]) for f in files] if wrapped and path.is_file() else files
 
 
@@ -67,6 +72,6 @@ def _pool(
             raise HedgerowError(f"{file.name} is in no class's folder: expected {layout}")
     return Pool.of(
         ImageFiles(files, settings.image_size, form),
-        (tidy(file.parts[by_client]) for file in files),
+        (tidy(file.parts[by_client].encode(errors="backslashreplace").decode()) for file in files),
         (file.parts[0] for file in files) if by_client else None,
     )

@@ -21,7 +21,7 @@ def read_tiny_imagenet(settings: SourceSettings) -> Source:
     files = list_files(path)
     if len(files) < 10 and (zips := [file for file in files if file.suffix == ".zip"]):
         files = list_files(Path(zips[0].name))
-    classes = {}
+    classes: dict[str, str] = {}
     for notes in files:
         if notes.parts[-1] == "val_annotations.txt":
             rows = map(str.split, notes.read().decode("utf-8-sig", "replace").splitlines())

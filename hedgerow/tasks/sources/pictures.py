@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from hedgerow.errors import HedgerowError
 from hedgerow.tasks.partitions import Indices
@@ -107,7 +107,7 @@ def _opened(file: File) -> Iterator[Image.Image]:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"the limit is {MAX_PIXELS:,} pixels")
             yield image
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         kinds = ", ".join(_FORMATS)
         raise HedgerowError(f"cannot read the image {file.name}: it is not {kinds}") from error
     except Exception as error:  # Pillow's decoders raise many kinds.

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from hedgerow.errors import HedgerowError
 from hedgerow.tasks.partitions import Indices
-from hedgerow.tasks.schema import MAX_COLUMNS, MAX_NAME, fold, listed
+from hedgerow.tasks.schema import MAX_COLUMNS, MAX_NAME, are_class_names, fold, listed, tidy
 from hedgerow.tasks.sources.base import SourceSettings, log, require_memory
 from hedgerow.text_tables import Row, decimal_marks, matches, read_rows
 
@@ -83,9 +83,10 @@ def from_arrow(name: str, table: pa.Table) -> Sheet:
     with suppress(KeyError, TypeError, ValueError, AttributeError):  # Most files have no such note.
         features = json.loads(table.schema.metadata[b"huggingface"])["info"]["features"]
         code_names = {
-            fold(column): list(map(str, feature["names"]))
+            fold(column): names
             for column, feature in features.items()
             if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+            if are_class_names(names := list(map(tidy, feature["names"])))
         }
     table = table.rename_columns(_column_names(name, table.column_names))
     table = table.select([n for n in table.column_names if not n.startswith("__index_level_")])
@@ -154,13 +155,16 @@ def _from_rows(name: str, unit: str, rows: Iterable[Row], sought: Sequence[str],
     names = _column_names(name, [header[at] for at in named])
 
     lines, chunks, nameless = [], [], False
-    body = _even_rows(name, unit, chain(top[place + 1 :], filled), len(header), named[-1] + 1)
+    body: Iterator[Row] = chain(top[place + 1 :], filled)
+    if unit == "line":  # A workbook's rows end wherever their cells do.
+        body = _as_wide_as_header(name, body, named[-1] + 1, len(header))
     while chunk := list(islice(body, 1 + _CHUNK_CELLS // len(header))):
         lines += [line for line, _ in chunk]
         require_room(name, len(lines) * len(names))
-        columns = list(zip(*(cells for _, cells in chunk), strict=True))
-        nameless |= any(any(columns[at]) for at in set(range(len(header))).difference(named))
-        chunks.append(pa.table([pa.array(columns[at], pa.string()) for at in named], names=names))
+        columns = dict(enumerate(zip_longest(header, *(cells for _, cells in chunk), fillvalue="")))
+        arrays = [pa.array(columns.pop(at)[1:], pa.string()) for at in named]
+        chunks.append(pa.table(arrays, names=names))
+        nameless |= any("".join(column).strip() for column in columns.values())
     if not lines:
         raise HedgerowError(f"{name} has a header but no rows")
     if nameless:
@@ -170,16 +174,14 @@ def _from_rows(name: str, unit: str, rows: Iterable[Row], sought: Sequence[str],
     return sheet
 
 
-def _even_rows(name: str, unit: str, rows: Iterable[Row], width: int, least: int) -> Iterator[Row]:
+def _as_wide_as_header(name: str, rows: Iterable[Row], least: int, most: int) -> Iterator[Row]:
     for line, cells in rows:
-        # A workbook does not store the empty cells that end a row.
-        is_short = len(cells) < least and unit == "line"
-        if is_short or (unit == "line" and any(map(str.strip, cells[width:]))):
+        if len(cells) < least or any(map(str.strip, cells[most:])):
             raise HedgerowError(
                 f"{name}, line {line} has {len(cells)} cells, but the header has {least}: it "
                 f"starts with {cells[0][:40]!r}"
             )
-        yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
+        yield line, cells[:most]
 
 
 def _refuse_summary(sheet: Sheet) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from hedgerow.errors import HedgerowError
-from hedgerow.tasks.schema import Images, listed, tidy
+from hedgerow.tasks.schema import Images, listed
 from hedgerow.tasks.sources.base import (
     TEST_SPLITS,
     TRAIN_SPLITS,
@@ -61,7 +61,7 @@ def from_sheets(
     return Source(
         _pool(train, names, settings, clients, form),
         _pool(test, names, pooled, None, form) if test else None,
-        list(dict.fromkeys(map(tidy, stated))),
+        stated,
     )
 
 
@@ -80,7 +80,11 @@ def _divide(files: list[File], where: Path) -> tuple[list[File], list[File] | No
     for file in files:
         found = (_SPLIT.fullmatch(part.lower()) for part in reversed(_places(file)))
         splits[next((match[1] for match in found if match), file.parts[-1])].append(file)
-    return training_and_test(splits, where) if splits.keys() & TRAIN_SPLITS else (files, None)
+    if splits.keys() & TRAIN_SPLITS:
+        return training_and_test(splits, where)
+    test = [file for file in files if _places(file)[0].lower() in TEST_SPLITS]
+    train = [file for file in files if file not in test]
+    return (train, test) if train else (files, None)
 
 
 def _places(file: File) -> tuple[str, ...]:
