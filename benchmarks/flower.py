@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
+
+from hedgerow.deploy.addresses import free_port
+from hedgerow.deploy.processes import NO_OUTSIDE_CONTACT
 
 ROOT = Path(__file__).parent.parent
 
@@ -23,13 +25,12 @@ def private_flower() -> Iterator[dict[str, str]]:
         Path(home, "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
         environment = {
             **os.environ,
+            **NO_OUTSIDE_CONTACT,
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             "HOME": home,
             "FLWR_HOME": f"{home}/.flwr",
-            "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": _free_port(),
-            "FLWR_LOCAL_CONTROL_API_PORT": _free_port(),
-            "FLWR_DISABLE_UPDATE_CHECK": "1",
-            "FLWR_TELEMETRY_ENABLED": "0",
+            "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(free_port()),
+            "FLWR_LOCAL_CONTROL_API_PORT": str(free_port()),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on the loopback address
             "RAY_TMPDIR": home,
             "RAY_USAGE_STATS_ENABLED": "0",
@@ -68,9 +69,3 @@ def processes_of(environment: dict[str, str]) -> list[psutil.Process]:
                 # Ray's workers overwrite their environment with a title.
                 found.update({p.pid: p for p in (process, *process.children(recursive=True))})
     return list(found.values())
-
-
-def _free_port() -> str:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])

@@ -8,10 +8,13 @@ from cryptography.x509.verification import PolicyBuilder, Store, VerificationErr
 from typer.testing import CliRunner
 
 from hedgerow.cli import app
+from hedgerow.deploy.addresses import free_port
 from hedgerow.deploy.certificates import certifies
+from hedgerow.deploy.processes import children_of
 from hedgerow.deploy.roster import Roster
 from hedgerow.deploy.server import IDENTITY, Server
 from hedgerow.deploy.site import Site
+from hedgerow.errors import HedgerowError
 from hedgerow.experiments.dotted import flatten
 from hedgerow.experiments.keys import known_keys
 
@@ -129,6 +132,18 @@ def test_a_mistake_is_named_and_changes_nothing(deploy, tmp_path, line, cause):
 def test_a_key_that_others_can_read_is_not_used(deploy, tmp_path):
     (tmp_path / "fed/sites/a/node.key").chmod(0o644)
     assert "other users can read" in deploy("start fed/sites/a", 1)
+
+
+def test_telemetry_is_off_in_all_that_is_started(deploy, tmp_path, monkeypatch):
+    monkeypatch.setenv("FLWR_TELEMETRY_ENABLED", "1")
+    monkeypatch.delenv("FLWR_DISABLE_UPDATE_CHECK")
+    site = Site(tmp_path / "fed/sites/a")
+    with children_of(site) as children:
+        children.start("shell", ["sh", "-c", "env > seen; exit 3"])
+        with pytest.raises(HedgerowError, match="the shell ended with status 3"):
+            children.await_port(free_port())
+    seen = (site.folder / "seen").read_text().splitlines()
+    assert {"FLWR_TELEMETRY_ENABLED=0", "FLWR_DISABLE_UPDATE_CHECK=1"} <= set(seen)
 
 
 def test_the_app_folder_declares_every_key(deploy, tmp_path):

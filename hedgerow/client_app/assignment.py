@@ -1,6 +1,7 @@
 """A run as one real site takes it: on its own data, and within what its operator allows."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -69,8 +70,8 @@ def _assignment(
     _forget_earlier_runs(run)
     settings = SiteSettings.model_validate_json(current)
     taken = {key: value for key, value in keys if not key.startswith(_OWN_KEYS)}
-    if "topology.path" in taken:
-        taken["topology.path"] = "/dev/null"  # the graph comes in the message
+    # Other paths are the server's own, such as that of a graph, which comes in the message.
+    taken |= {key: os.devnull for key in taken if key.endswith("path")}
     if taken.get("model.name") not in MODELS:
         if taken.get("model.name") not in settings.allow_models:
             raise HedgerowError(f"its allow-models lacks {taken.get('model.name')!r}")

@@ -46,7 +46,7 @@ class Children:
             env=self._environment,
             stdin=subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C is ours to pass on, in order
-            preexec_fn=_end_with_parent,
+            preexec_fn=_be_stoppable,
         )
 
     def watch(self) -> None:
@@ -124,6 +124,8 @@ def _port_file(bundle: Bundle) -> Path:
     return bundle.state / "port"
 
 
-def _end_with_parent() -> None:
+def _be_stoppable() -> None:
+    """Flower ends a process by SIGINT, which a shell's `&` ignores. And none may outlive us."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)

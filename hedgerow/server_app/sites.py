@@ -18,6 +18,7 @@ from hedgerow.strategies.attributed import Asked
 # A SuperNode sleeps for 3 s after each reply, which hides a slow poll.
 _POLL_SECONDS, _POLLS_A_SECOND = 1.0, 20
 _LOOK_SECONDS = 1.0  # for how long the list of connected nodes is reused
+_NOTICE_SECONDS = 120
 _TTL_MARGIN = 10  # the SuperLink fails a pull of a message that has expired
 _NONCE = "nonce"
 
@@ -89,6 +90,7 @@ class Sites:
         """
         clients = sorted(contents.keys() & self.available())
         sent = {client: self.send(kind, client, contents[client], timeout) for client in clients}
+        self._name_the_slow({client: asked for client, asked in sent.items() if asked}, timeout)
         replies = {}
         for client, asked in sent.items():
             if asked and (reply := asked.reply()) is not None:
@@ -96,6 +98,11 @@ class Sites:
             elif ping := self.send("query.ping", client, RecordDict(), MAX_TIMEOUT):
                 self._pings[client] = ping
         return replies
+
+    def _name_the_slow(self, sent: Mapping[int, Asked], timeout: float) -> None:
+        deadline = time.monotonic() + _NOTICE_SECONDS
+        if slow := [self.names[client] for client in sent if not sent[client].wait(deadline)]:
+            print(f"waiting for {', '.join(slow)}, up to timeout = {timeout:.0f} s")
 
     def _lost(self, client: int, connection: _Connection) -> str | None:
         return None if self._connections().get(client) == connection else "the site disconnected"

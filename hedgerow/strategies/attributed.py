@@ -39,9 +39,14 @@ class Asked:
     def done(self) -> bool:
         return self._reply.done() or time.monotonic() >= self._deadline
 
+    def wait(self, until: float) -> bool:
+        """Return whether it is done by this time of `time.monotonic`."""
+        wait([self._reply], min(until, self._deadline) - time.monotonic())
+        return self.done()
+
     def reply(self) -> Message | None:
         """Wait for it. None stands for no reply in time."""
-        wait([self._reply], self._deadline - time.monotonic())
+        self.wait(self._deadline)
         return self._reply.result() if self._reply.done() else None
 
     def _watch(self, key: str) -> None:
