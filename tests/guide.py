@@ -5,7 +5,7 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_digits
 
 from benchmarks.hosts import await_that
 
@@ -16,8 +16,8 @@ BLOCKS = re.findall(r"```sh\n(.*?)```", _PAGE.read_text().replace("\\\n", ""), r
 
 
 def write_tables(folder):
-    table = load_breast_cancer(as_frame=True).frame.sample(frac=1, random_state=0)
-    table["diagnosis"] = table.pop("target").map({0: "malignant", 1: "benign"})
+    table = load_digits(as_frame=True).frame.sample(frac=1, random_state=0)
+    table["digit"] = table.pop("target")
     for number, site in enumerate(HOSTS[1:]):
         table[number::4].to_csv(folder / f"{site}.csv", index=False)
 

@@ -44,10 +44,11 @@ def folder(hosts):
 def test_the_guide_trains_on_the_sites_own_tables(folder):
     run = Finished(folder / "runs" / "first")
     assert run.summary["status"] == "completed"
-    assert run.summary["accuracy"] > 0.85
+    assert run.summary["accuracy"] > 0.7
     assert (run.summary["tpr"], run.summary["fpr"]) == (None, None)
-    assert run.rounds[-1]["admitted"] == [0, 1, 2]
-    assert json.loads((run.path / "schema.json").read_text())["classes"] == ["benign", "malignant"]
+    [line] = run.rounds
+    assert (list(line["notes"]), line["absent"]) == (["0", "1", "2"], [])  # each was probed
+    assert json.loads((run.path / "schema.json").read_text())["classes"] == list("0123456789")
 
 
 def test_a_key_lies_only_in_its_own_private_file(folder):
