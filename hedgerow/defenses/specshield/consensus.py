@@ -10,14 +10,15 @@ _PASSES = 3
 _OUTSIDER_SAY = 0.5
 _CAMP = 0.5
 _CLOSEST = 0.9
-_CROWD = 6
+_CROWD, _ALIKE = 6, 0.15
+_NOISE = 0.8
 
 
 def room(views: list[Tensor]) -> Tensor:
     """Each client's distance from a sixth of the others, as a multiple of the median client's."""
     count = max(1, len(views[0]) // _CROWD)
     distances = [
-        (1 - view.clone().fill_diagonal_(-1).topk(count).values[:, -1]).clamp(min=1e-3)
+        (1 - view.clone().fill_diagonal_(-1).topk(count).values[:, -1]).clamp(min=_ALIKE)
         for view in views
     ]
     return torch.stack([distance / distance.median() for distance in distances]).amin(dim=0)
@@ -44,27 +45,27 @@ def familiarity(overlap: Tensor, core: Tensor, typical: Tensor) -> Tensor:
     return (shared / shared[typical].median()).nan_to_num(1.0).clamp(0, 1)
 
 
-def accord(
-    view: Tensor, core: Tensor, votes: Tensor, familiar: Tensor, typical: Tensor, noise: float
-) -> Tensor:
+def accord(view: Tensor, core: Tensor, votes: Tensor, familiar: Tensor, typical: Tensor) -> Tensor:
     """1 for a client that agrees with the core as those marked `typical` do, and 0 for not at all.
 
-    A client is answerable only for data that the core can judge. Near convergence nobody agrees
-    much, and the unit widens to `noise` times the core's own spread.
+    A client is answerable only for data that the core can judge. Under strong skew, or near
+    convergence, the core's own members hardly agree, and the unit widens to their spread.
     """
     agreement = _agreement(view, core * votes, _CLOSEST)
     agreement -= _CAMP * (_agreement(view, 1 - core) - agreement).clamp(min=0)
-    usual, inside = agreement[typical].median(), agreement[core > 0]
-    # The core is the better part, and spreads about half as much as everyone would.
-    spread = 3 * (inside - inside.median()).abs().median() * (1 + 2 / len(inside))
-    shortfall = (usual * familiar - agreement) / usual.maximum(noise * spread)
-    return 1 - familiar.square() * shortfall.nan_to_num(0.0, 0.0, 0.0)
+    usual, inside = agreement[typical].median(), core > 0
+    spread = _pairs(view[inside][:, inside]).std(correction=0) + 1 / inside.sum() ** 1.5
+    shortfall = (usual * familiar - agreement) / usual.maximum(_NOISE * spread)
+    return 1 - familiar.square() * shortfall
+
+
+def _pairs(view: Tensor) -> Tensor:
+    return view[~torch.eye(len(view), dtype=torch.bool)]
 
 
 def _agreement(view: Tensor, weights: Tensor, ceiling: float = 1.0) -> Tensor:
     """Each client's weighted mean over the others, with pairs cut at that quantile of all pairs."""
-    others = ~torch.eye(len(view), dtype=torch.bool)
-    pairs = view[others]
+    pairs = _pairs(view)
     limit = pairs.kthvalue(max(1, round(ceiling * len(pairs)))).values
-    shares = weights * others
+    shares = weights.repeat(len(view), 1).fill_diagonal_(0)
     return ((view.minimum(limit) * shares).sum(dim=1) / shares.sum(dim=1)).nan_to_num(0.0)

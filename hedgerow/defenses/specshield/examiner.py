@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from hedgerow.defenses.base import Context
-from hedgerow.defenses.specshield.probe import Prober, Reading
-from hedgerow.defenses.specshield.spectrum import BANDS, NOISE, Floats, Profile, cluster
+from hedgerow.defenses.specshield.probe import Prober, pushes_straight_back
+from hedgerow.defenses.specshield.spectrum import BANDS, NOISE, Floats, Profile, cluster, length
 from hedgerow.defenses.specshield.standing import SCALES, Standing
 
-_PROBES_A_ROUND = 3
+_PROBES_A_ROUND, _STRAIGHT_PROBES = 3, 3
 _BLOCKS_A_ROUND = 48  # a tiny model has too few coins for one probe to prove anything
 _AUDIT_BAR = 2.5
 _RADIUS, _MIN_SAMPLES = 1.0, 3
@@ -38,26 +38,32 @@ class Examiner:
         prober = Prober(context.layout, context.reference.cpu().numpy(), self.profile)
         notes: Notes = {}
         pending = list(updates)
-        for attempt in range(max(_PROBES_A_ROUND, _BLOCKS_A_ROUND // prober.blocks)):
-            scales = {client: SCALES[standings[client].rung] for client in pending}
-            for client, reading in _probe(prober, updates, scales, attempt, context).items():
-                standings[client] = standings[client].after(reading)
+        tries = max(_PROBES_A_ROUND, _BLOCKS_A_ROUND // prober.blocks)
+        for attempt in range(tries + _STRAIGHT_PROBES):
+            straight = {client for client in pending if standings[client].straight}
+            standings.update(
+                _probe(prober, {c: standings[c] for c in pending}, updates, attempt, context)
+            )
             # Each try draws a new plane, so the clients already judged are placed in it again.
             for client, note in self.judge(standings, list(updates)).items():
                 place = {key: note[key] for key in ("cluster", "point") if key in note}
                 notes[client] = note if client in pending else notes[client] | place
             failed = [client for client in pending if not notes[client]["passed"]]
-            for client in failed:
-                rung = (standings[client].rung + 1) % len(SCALES)
-                standings[client] = replace(standings[client], rung=rung)
+            for client in set(failed) - straight:
+                standings[client] = standings[client].failed(length(updates[client]))
             stalled = stalled and len(failed) == len(pending)
-            pending = [c for c in failed if standings[c].deserves_another_try(stalled)]
+            pending = [
+                c
+                for c in failed
+                if standings[c].deserves_another_try(stalled)
+                and (attempt + 1 < tries or standings[c].straight)
+            ]
             if not pending:
                 break
 
         for client in updates:
             if notes[client]["passed"]:
-                standings[client] = replace(standings[client], proven=True, wait=1)
+                standings[client] = replace(standings[client], proven=True, wait=1, straight=False)
             else:
                 standings[client] = standings[client].deferred(context.round)
         return notes
@@ -96,16 +102,17 @@ class Examiner:
 
 
 def _probe(
-    prober: Prober,
-    updates: dict[int, Floats],
-    scales: dict[int, float],
-    attempt: int,
-    context: Context,
-) -> dict[int, Reading | None]:
-    """Send each client in `scales` the global model plus, and then minus, its probe."""
-    clients = list(scales)
+    prober: Prober, probed: Standings, updates: dict[int, Floats], attempt: int, context: Context
+) -> Standings:
+    """Send each client the global model plus, and then minus, its probe."""
+    clients = list(probed)
     key = (context.secret, "coins", context.round, attempt)
-    probes = np.stack([prober.make(updates[c], scales[c], (*key, c)) for c in clients])
+    probes = np.stack(
+        [
+            prober.make(updates[c], None if s.straight else SCALES[s.rung], (*key, c))
+            for c, s in probed.items()
+        ]
+    )
     reference = context.reference.cpu()
     plus, answered = context.ask(clients, reference + torch.from_numpy(probes))
     # A client that missed the first half is spared the second, and the server a second timeout.
@@ -113,8 +120,15 @@ def _probe(
     minus, answered = context.ask(
         [clients[r] for r in rows], reference - torch.from_numpy(probes[rows])
     )
-    readings: dict[int, Reading | None] = dict.fromkeys(clients)
-    for row, update, valid in zip(rows, minus.cpu().numpy(), answered, strict=True):
-        if valid:
-            readings[clients[row]] = prober.read(probes[row], plus[row].cpu().numpy(), update)
-    return readings
+    after = {client: standing.after(None) for client, standing in probed.items()}
+    for row, second, valid in zip(rows, minus.cpu().numpy(), answered, strict=True):
+        client, answers = clients[row], (plus[row].cpu().numpy(), second)
+        if not valid:
+            continue
+        standing, reading = probed[client], prober.read(probes[row], *answers)
+        if standing.straight:
+            pushed_back = pushes_straight_back(probes[row], updates[client], *answers)
+            after[client] = standing.after_straight(reading, pushed_back)
+        else:
+            after[client] = standing.after(reading)
+    return after

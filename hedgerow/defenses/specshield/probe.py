@@ -4,6 +4,9 @@ The weights are cut into blocks, and a secret coin gives each block's probe its 
 trains from w + probe and from w - probe. Half the difference of its two updates is its response.
 If the client ignores the coins, each block of the response is as likely to point along the probe
 as against it, whatever the other clients do.
+
+A client with one class of a simple task can respond along a single direction only, and so cannot
+answer many coins at once. It gets straight probes, where one coin serves the whole model.
 """
 
 from dataclasses import dataclass
@@ -12,7 +15,7 @@ from math import inf, log, sqrt
 import numpy as np
 from numpy.typing import NDArray
 
-from hedgerow.defenses.specshield.spectrum import Floats, Profile, bands, dot, entropy, unit
+from hedgerow.defenses.specshield.spectrum import Floats, Profile, bands, dot, entropy, length, unit
 from hedgerow.layout import Layout
 from hedgerow.seeds import derive_bytes
 
@@ -21,6 +24,8 @@ _BLOCKS_PER_ARRAY = 256
 _UPDATE_FLOOR = 2.0
 # In arrays that the client trains.
 _DEEP, _LAST = 10, 4
+# A straight probe's size, what a clear answer to it is worth, and how much of the update that is.
+_STRAIGHT_SCALE, STRAIGHT_PUSH, _CLEAR_SHARE = 0.3, 2.5, 0.25
 
 
 @dataclass(frozen=True)
@@ -62,14 +67,16 @@ class Prober:
     def blocks(self) -> int:
         return len(self._starts)
 
-    def make(self, update: Floats, scale: float, key: tuple[object, ...]) -> Floats:
+    def make(self, update: Floats, scale: float | None, key: tuple[object, ...]) -> Floats:
         """Return epsilon * coins * sign(gradient), with minus the update as the gradient.
 
         Epsilon depends on no other client, so nobody can spoil an honest client's probe.
+        Without a scale, the probe is straight.
         """
-        epsilon = scale * np.maximum(self._weight_sizes, _UPDATE_FLOOR * self._mean_sizes(update))
+        sizes = np.maximum(self._weight_sizes, _UPDATE_FLOOR * self._mean_sizes(update))
+        epsilon = (scale or _STRAIGHT_SCALE) * sizes
         coins = np.where(np.frombuffer(derive_bytes(self.blocks, *key), np.uint8) & 1, 1, -1)
-        signed = (coins * epsilon[self._array_of_block]).clip(*_limits(update))
+        signed = ((coins if scale else coins[0]) * epsilon[self._array_of_block]).clip(*_limits(update))
         probe: Floats = np.sign(update) * np.repeat(-signed.astype(update.dtype), self._lengths)
         return probe
 
@@ -86,7 +93,7 @@ class Prober:
             push=self._push(pushed, rounding, probed=extent > 0),
             carry=signed_rank(epsilon * extent - pushed, rounding),
             retained=1 - float(pushed.sum()) / (dot(epsilon, extent) or inf),
-            norm=sqrt(np.einsum("i,i", response, response, dtype=float)),
+            norm=length(response),
             profile=response_profile(response, probe, self._profile),
         )
 
@@ -101,6 +108,14 @@ class Prober:
     def _mean_sizes(self, vector: Floats) -> Floats:
         sizes = np.abs(vector)
         return np.array([sizes[span].mean(dtype=float) for span in self._spans])
+
+
+def pushes_straight_back(probe: Floats, update: Floats, plus: Floats, minus: Floats) -> bool:
+    """Whether the answer to a straight probe is far from both chance and rounding."""
+    direction, response = unit(probe).astype(float), plus.astype(float) / 2 - minus / 2
+    pushed = -dot(response, direction)
+    chance = length(response) / sqrt(len(response))
+    return pushed > max(4 * chance, _CLEAR_SHARE * abs(dot(update.astype(float), direction)))
 
 
 def signed_rank(values: Floats, floor: Floats) -> float:

@@ -15,7 +15,7 @@ from hedgerow.defenses.specshield import consensus
 from hedgerow.defenses.specshield.sketch import Likeness, compare, sketch
 from hedgerow.defenses.specshield.spectrum import Profile
 from hedgerow.defenses.specshield.triggers import carry_triggers
-from hedgerow.defenses.specshield.trusted import gains
+from hedgerow.defenses.specshield.trusted import GROUP, gains
 from hedgerow.seeds import torch_generator
 
 OVERSIZED = "an update over ten times the usual size"
@@ -25,16 +25,14 @@ UNHELPFUL = "keeps raising the loss on the trusted set"
 
 # Multiples of a median.
 _REFUSE_NORM, _CLIP_NORM, _IDLE_NORM = 10.0, 1.5, 0.6
-_CAP_WEIGHT = 3.0
+_CAP_WEIGHT, _FITTED = 4.0, 0.25
 _COPY_DISTANCE, _CROWDED = 0.25, 0.9
 # Ranges of accord, over which trust and then tolerance fall to nothing.
 _TRUST, _TOLERANCE = (0.5, 0.85), (-0.3, 0.1)
-_CREDIT = (-0.6, 0.0)
-_NOISE = {"flattened": 2.0, "raw": 4.0}
+_CREDIT = (-2.0, -0.7)
 _DISSENT, _LEAST_SAY = 0.15, 0.05
 # How much of the past is kept: less when the news is bad.
 _MEMORY, _BAD_NEWS_MEMORY, _LONG_MEMORY = 0.6, 0.2, 0.85
-_TRUSTED_CORE = 4
 _FEWEST = 3
 
 
@@ -49,6 +47,8 @@ class Conduct:
     suspicion: Tensor
     credit: Tensor
     """A fading mean of its gains on the trusted set."""
+    yardstick: Tensor
+    """The usual size of an update, when it was last weighed."""
 
     @classmethod
     def of(cls, records: list[dict[str, float]]) -> "Conduct":
@@ -77,6 +77,7 @@ class _Scene:
 
     gram: Tensor
     norms: Tensor
+    usual: Tensor
     claimed: Tensor
     oversized: Tensor
     triggered: Tensor
@@ -94,25 +95,25 @@ class SecondLine:
         `absent` holds the last norms of proven clients outside this round's sample, in which a
         minority of attackers can be the majority.
         """
-        scene = self._survey(inbox, context, absent)
+        scene = self._survey(inbox, context, past, absent)
         if context.evaluate is None:
             return _weigh(scene, past)
         evaluate = context.evaluate
-        draft = _weigh(scene, past)
-        ahead = context.reference + inbox.combine(draft.coefficients.to(inbox.weights))[0]
-        latest = gains(
-            lambda model: evaluate(model)[0],
-            ahead,
-            [inbox.updates[row] for row in inbox.sources[0].tolist()],
-            (usual_size(scene.norms) / scene.norms).nan_to_num(0.0, 0.0),
-        )
+        shrink = shrinkage(scene.norms, _CLIP_NORM * scene.usual)
+
+        def loss_after(shares: Tensor) -> float:
+            step = inbox.combine((shrink * shares).to(inbox.weights))[0]
+            return evaluate(context.reference + step)[0]
+
+        latest = gains(loss_after, scene.likeness.agreement if scene.likeness else cosines(scene.gram))
         credit = latest.lerp(past.credit, _LONG_MEMORY).where(past.credit.isfinite(), latest / 2)
         return _weigh(scene, replace(past, credit=credit))
 
-    def _survey(self, inbox: Inbox, context: Context, absent: list[float]) -> _Scene:
+    def _survey(self, inbox: Inbox, context: Context, past: Conduct, absent: list[float]) -> _Scene:
         gram = inbox.gram()[0].cpu()
         norms = gram.diagonal().sqrt()
-        oversized = norms > _REFUSE_NORM * usual_size(torch.cat([norms, norms.new_tensor(absent)]))
+        usual = _usual(torch.cat([norms, norms.new_tensor(absent)]), past.yardstick.nanmedian())
+        oversized = norms > _REFUSE_NORM * usual
         gram = gram.where(~(oversized[:, None] | oversized), 0.0)
 
         rows, scales = inbox.sources[0].cpu(), norms.new_zeros(len(inbox.updates))
@@ -124,12 +125,13 @@ class SecondLine:
             likeness = compare(sketches, generator)
             layer = sketches[0].cpu().numpy()
             triggered = torch.from_numpy(carry_triggers(layer, self.profile, self.clustering))
-        return _Scene(gram, norms, inbox.weights[0].cpu().double(), oversized, triggered, likeness)
+        return _Scene(gram, norms, usual, inbox.weights[0].cpu().double(), oversized, triggered, likeness)
 
 
 def _weigh(scene: _Scene, past: Conduct) -> Blend:
     count, likeness = len(scene.norms), scene.likeness
-    views = {"raw": cosines(scene.gram)} | ({"flattened": likeness.agreement} if likeness else {})
+    raw = cosines(scene.gram)
+    view = likeness.agreement if likeness else raw
     suspicion = scene.triggered.fmax(_MEMORY * past.suspicion)
     barred = scene.oversized | (suspicion > _MEMORY**2.5)
     # Whoever returns under a new name has to earn a place in the core again.
@@ -140,26 +142,21 @@ def _weigh(scene: _Scene, past: Conduct) -> Blend:
     core = latest = room = torch.ones_like(scene.norms)
     votes = _copy_votes(scene.gram)
     if count >= _FEWEST:
-        room = _faded(past.room, consensus.room(list(views.values())))
+        room = _faded(past.room, consensus.room([raw, view]))
         # A crowd shares a vote. Refusing it would let mimics oust their victim.
         votes = votes.minimum((room / _CROWDED).square().clamp(2 / count, 1))
         if trusted:
             scores = credit - (1 - votes) - 1e3 * barred
-            core = consensus.best(scores, max(2, count // _TRUSTED_CORE))
+            core = consensus.best(scores, max(2, count // GROUP))
         else:
-            core = consensus.majority([*views.values()][-1], votes * ~barred, debt + 1e3 * barred)
+            core = consensus.majority(view, votes * ~barred, debt + 1e3 * barred)
         typical = core > 0 if trusted else torch.ones_like(barred)
         familiar = consensus.familiarity(likeness.overlap, core, typical) if likeness else latest
-        latest = torch.stack(
-            [
-                consensus.accord(view, core, votes, familiar, typical, _NOISE[name])
-                for name, view in views.items()
-            ]
-        ).amin(dim=0)
+        latest = consensus.accord(view, core, votes, familiar, typical)
 
     accord = _faded(past.accord, latest.clamp(-1, 1.5))
     say = _say(accord)
-    helps = _ramp(credit, _CREDIT)
+    helps = _ramp(credit - credit[core > 0].median(), _CREDIT)
     refused = {
         OVERSIZED: scene.oversized,
         TRIGGERED: barred & ~scene.oversized,
@@ -167,9 +164,9 @@ def _weigh(scene: _Scene, past: Conduct) -> Blend:
         OPPOSED: (say < _LEAST_SAY) & (helps >= _LEAST_SAY) & ~barred,
     }
     say = say * helps * votes * ~torch.stack([*refused.values()]).any(dim=0)
-    conduct = Conduct(accord, room, _LONG_MEMORY * (debt + 1 - say), suspicion, past.credit)
+    conduct = Conduct(accord, room, _LONG_MEMORY * (debt + 1 - say), suspicion, past.credit, scene.usual.expand(count))
     doubted = scene.oversized | (latest < _TOLERANCE[0])
-    return Blend(_coefficients(scene, say, core, votes), refused, conduct, scene.norms, doubted)
+    return Blend(_coefficients(scene, say, core, say**2 * votes**2 * (1 - debt).clamp(min=0)), refused, conduct, scene.norms, doubted)
 
 
 def _say(accord: Tensor) -> Tensor:
@@ -180,16 +177,22 @@ def _say(accord: Tensor) -> Tensor:
     return trust + dissent * share * _ramp(accord, _TOLERANCE)
 
 
-def _coefficients(scene: _Scene, say: Tensor, core: Tensor, votes: Tensor) -> Tensor:
+def _coefficients(scene: _Scene, say: Tensor, core: Tensor, repute: Tensor) -> Tensor:
     """Bound each client's influence, whatever size it sends and whatever count it claims."""
     inside = core > 0
-    cap = scene.claimed[inside].median() * (1 + (_CAP_WEIGHT - 1) * core * votes**4)
-    shrink = shrinkage(scene.norms, _CLIP_NORM * usual_size(scene.norms[inside]))
+    cap = scene.claimed[inside].median() * (1 + (_CAP_WEIGHT - 1) * repute)
+    shrink = shrinkage(scene.norms, _CLIP_NORM * scene.usual)
     # An update with nothing in it would only water the others down.
     sizes = shrink * scene.norms * (scene.likeness.substance if scene.likeness else 1)
     busy = (sizes / (_IDLE_NORM * usual_size(sizes[inside]))).clamp(_LEAST_SAY, 1)
     weights = say * busy * scene.claimed.minimum(cap)
     return (shrink * weights / weights.sum()).nan_to_num(0.0)
+
+
+def _usual(norms: Tensor, before: Tensor) -> Tensor:
+    """The median norm. Clients whose data is already fitted must not pull it to nothing."""
+    busy = norms[norms > _FITTED * before]
+    return usual_size(norms).fmax(before.minimum(busy.median()) if len(busy) else before)
 
 
 def _copy_votes(gram: Tensor) -> Tensor:

@@ -52,6 +52,10 @@ def dot(first: Floats, second: Floats) -> float:
     return float(np.einsum("i,i", first, second))
 
 
+def length(vector: Floats) -> float:
+    return sqrt(np.einsum("i,i", vector, vector, dtype=float))
+
+
 def standardise(profiles: Floats) -> Floats:
     """Take z-scores of each feature over the clients, clipped to [-5, 5]."""
     spread = profiles.std(axis=0)

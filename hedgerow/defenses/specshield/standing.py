@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields, replace
 from math import sqrt
 from typing import Any
 
-from hedgerow.defenses.specshield.probe import Reading
+from hedgerow.defenses.specshield.probe import STRAIGHT_PUSH, Reading
 
 # Epsilon as a multiple of the mean weight. Small probes fail near initialisation, where curvature
 # is negative, and large ones make some models diverge: so each failure moves on to the next size.
@@ -31,6 +31,8 @@ class Standing:
     profile: list[float] | None = None
     rung: int = 0
     """The index in `SCALES` of its next probe."""
+    straight: bool = False
+    """Whether its next probe is a straight one instead."""
     due: int = 0
     """The round from which it is probed again, while unproven."""
     wait: int = 1
@@ -80,14 +82,14 @@ class Standing:
 
     def deserves_another_try(self, stalled: bool) -> bool:
         """Whether a failed probe is followed by another in the same round."""
-        return self.proven or self.promising or (stalled and not self.forgets)
+        return self.proven or self.promising or self.straight or (stalled and not self.forgets)
 
     def afresh(self) -> "Standing":
         return replace(self, probes=0, push=0.0, carry=0.0)
 
     def after(self, reading: Reading | None) -> "Standing":
         if reading is None:
-            return replace(self, last=None, retained=1.0)
+            return replace(self, last=None, retained=1.0, straight=False)
         # A bad start must not be a debt for good: that would be a ban.
         before = self if self.evidence > 0 else self.afresh()
         return replace(
@@ -101,7 +103,21 @@ class Standing:
             profile=reading.profile,
         )
 
+    def after_straight(self, reading: Reading, pushed_back: bool) -> "Standing":
+        """One coin is easily guessed, so such answers count only in an unbroken series."""
+        if not pushed_back:
+            return replace(self.afresh(), straight=False)
+        earned = self.after(replace(reading, push=STRAIGHT_PUSH))
+        return replace(earned, profile=self.profile, norm=self.norm)
+
+    def failed(self, size: float) -> "Standing":
+        """Choose what follows a probe with many coins, given the norm of the client's update."""
+        stirred = self.last is not None and self.last[0] > -_CLEAR and self.norm > _TRACE * size
+        return replace(
+            self, rung=(self.rung + 1) % len(SCALES), straight=stirred and not self.forgets
+        )
+
     def deferred(self, now: int) -> "Standing":
         """Leave it unproven. The longer it shows nothing, the less often it costs a probe."""
         wait = 1 if self.promising else self.wait
-        return replace(self, proven=False, due=now + wait, wait=min(3 * wait, _LONGEST_WAIT))
+        return replace(self, proven=False, straight=False, due=now + wait, wait=min(3 * wait, _LONGEST_WAIT))

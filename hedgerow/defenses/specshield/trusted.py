@@ -5,24 +5,26 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-_NUDGE = 0.1
+from hedgerow.defenses.inbox import ranks
+
+GROUP = 4
+"""A group holds one client in so many: the smallest honest share that can be found."""
+
 _LARGEST = 3.0
 
 
-def gains(
-    loss: Callable[[Tensor], float], ahead: Tensor, updates: list[Tensor], lengths: Tensor
-) -> Tensor:
-    """How far each update lowers the trusted loss, in multiples of the median change.
+def gains(loss_after: Callable[[Tensor], float], likeness: Tensor) -> Tensor:
+    """How much better than usual the trusted loss is after the groups that each client is in.
 
-    The loss is taken `ahead`, where the aggregate would lead: an update that undoes what the
-    others overdo then gains, and no update is blamed for what its own skew would do alone.
+    One client's update says little, since its skew alone raises the loss. So each client is tried
+    with those most like it: skew averages out there, and what colluders share does not.
     """
-    base = loss(ahead)
-    changes = torch.tensor(
-        [
-            base - loss(ahead + _NUDGE * length * update)
-            for update, length in zip(updates, lengths.tolist(), strict=True)
-        ],
-        dtype=torch.float64,
-    ).nan_to_num(-torch.inf, 0.0, -torch.inf)
-    return (changes / changes.abs().median()).nan_to_num(0.0).clamp(-_LARGEST, _LARGEST)
+    everyone = torch.ones_like(likeness, dtype=torch.bool)
+    size = max(1, len(likeness) // GROUP)
+    groups = (ranks(-likeness.clone().fill_diagonal_(2), everyone) < size).double()
+    losses = likeness.new_tensor([loss_after(group / size) for group in groups])
+    losses = losses.nan_to_num(1e30, 1e30)
+    usual = losses.median()
+    scores = ((usual - losses) / (usual - losses).abs().median()).nan_to_num(0.0)
+    scores = scores.clamp(-_LARGEST, _LARGEST)
+    return (scores + scores @ groups / groups.sum(dim=0)) / 2
