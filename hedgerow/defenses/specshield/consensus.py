@@ -11,7 +11,7 @@ _OUTSIDER_SAY = 0.5
 _CAMP = 0.5
 _CLOSEST = 0.9
 _CROWD, _ALIKE = 6, 0.15
-_NOISE = 0.8
+_NOISE, _MILD_SKEW = 0.8, 0.5
 
 
 def room(views: list[Tensor]) -> Tensor:
@@ -39,24 +39,24 @@ def best(scores: Tensor, count: int) -> Tensor:
     return (scores.argsort(descending=True, stable=True).argsort() < count).to(scores)
 
 
-def familiarity(overlap: Tensor, core: Tensor, typical: Tensor) -> Tensor:
-    """From 0 to 1: how much of a client's data is of a kind that the core holds too."""
-    shared = _agreement(overlap, core)
-    return (shared / shared[typical].median()).nan_to_num(1.0).clamp(0, 1)
-
-
-def accord(view: Tensor, core: Tensor, votes: Tensor, familiar: Tensor, typical: Tensor) -> Tensor:
+def accord(
+    view: Tensor, overlap: Tensor | None, core: Tensor, votes: Tensor, typical: Tensor
+) -> Tensor:
     """1 for a client that agrees with the core as those marked `typical` do, and 0 for not at all.
 
-    A client is answerable only for data that the core can judge. Under strong skew, or near
-    convergence, the core's own members hardly agree, and the unit widens to their spread.
+    A client is answerable only for data of a kind that the core holds too. The unit widens near
+    convergence, where the core's own members hardly agree, and where clients' data differ much.
     """
     agreement = _agreement(view, core * votes, _CLOSEST)
     agreement -= _CAMP * (_agreement(view, 1 - core) - agreement).clamp(min=0)
     usual, inside = agreement[typical].median(), core > 0
     spread = _pairs(view[inside][:, inside]).std(correction=0) + 1 / inside.sum() ** 1.5
-    shortfall = (usual * familiar - agreement) / usual.maximum(_NOISE * spread)
-    return 1 - familiar.square() * shortfall
+    unit, familiar = usual.maximum(_NOISE * spread), torch.ones_like(agreement)
+    if overlap is not None:
+        shared, pairs = _agreement(overlap, core), _pairs(overlap)
+        familiar = (shared / shared[typical].median()).nan_to_num(1.0).clamp(0, 1)
+        unit = unit * (pairs.std() / pairs.mean() / _MILD_SKEW).nan_to_num(1.0).clamp(min=1)
+    return 1 - familiar.square() * (usual * familiar - agreement) / unit
 
 
 def _pairs(view: Tensor) -> Tensor:

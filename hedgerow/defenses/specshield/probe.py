@@ -76,7 +76,9 @@ class Prober:
         sizes = np.maximum(self._weight_sizes, _UPDATE_FLOOR * self._mean_sizes(update))
         epsilon = (scale or _STRAIGHT_SCALE) * sizes
         coins = np.where(np.frombuffer(derive_bytes(self.blocks, *key), np.uint8) & 1, 1, -1)
-        signed = ((coins if scale else coins[0]) * epsilon[self._array_of_block]).clip(*_limits(update))
+        signed = ((coins if scale else coins[0]) * epsilon[self._array_of_block]).clip(
+            *_limits(update)
+        )
         probe: Floats = np.sign(update) * np.repeat(-signed.astype(update.dtype), self._lengths)
         return probe
 

@@ -105,7 +105,9 @@ class SecondLine:
             step = inbox.combine((shrink * shares).to(inbox.weights))[0]
             return evaluate(context.reference + step)[0]
 
-        latest = gains(loss_after, scene.likeness.agreement if scene.likeness else cosines(scene.gram))
+        latest = gains(
+            loss_after, scene.likeness.agreement if scene.likeness else cosines(scene.gram)
+        )
         credit = latest.lerp(past.credit, _LONG_MEMORY).where(past.credit.isfinite(), latest / 2)
         return _weigh(scene, replace(past, credit=credit))
 
@@ -125,7 +127,9 @@ class SecondLine:
             likeness = compare(sketches, generator)
             layer = sketches[0].cpu().numpy()
             triggered = torch.from_numpy(carry_triggers(layer, self.profile, self.clustering))
-        return _Scene(gram, norms, usual, inbox.weights[0].cpu().double(), oversized, triggered, likeness)
+        return _Scene(
+            gram, norms, usual, inbox.weights[0].cpu().double(), oversized, triggered, likeness
+        )
 
 
 def _weigh(scene: _Scene, past: Conduct) -> Blend:
@@ -151,8 +155,8 @@ def _weigh(scene: _Scene, past: Conduct) -> Blend:
         else:
             core = consensus.majority(view, votes * ~barred, debt + 1e3 * barred)
         typical = core > 0 if trusted else torch.ones_like(barred)
-        familiar = consensus.familiarity(likeness.overlap, core, typical) if likeness else latest
-        latest = consensus.accord(view, core, votes, familiar, typical)
+        overlap = likeness.overlap if likeness else None
+        latest = consensus.accord(view, overlap, core, votes, typical)
 
     accord = _faded(past.accord, latest.clamp(-1, 1.5))
     say = _say(accord)
@@ -164,9 +168,22 @@ def _weigh(scene: _Scene, past: Conduct) -> Blend:
         OPPOSED: (say < _LEAST_SAY) & (helps >= _LEAST_SAY) & ~barred,
     }
     say = say * helps * votes * ~torch.stack([*refused.values()]).any(dim=0)
-    conduct = Conduct(accord, room, _LONG_MEMORY * (debt + 1 - say), suspicion, past.credit, scene.usual.expand(count))
+    conduct = Conduct(
+        accord,
+        room,
+        _LONG_MEMORY * (debt + 1 - say),
+        suspicion,
+        past.credit,
+        scene.usual.expand(count),
+    )
     doubted = scene.oversized | (latest < _TOLERANCE[0])
-    return Blend(_coefficients(scene, say, core, say**2 * votes**2 * (1 - debt).clamp(min=0)), refused, conduct, scene.norms, doubted)
+    return Blend(
+        _coefficients(scene, say, core, say**2 * votes**2 * (1 - debt).clamp(min=0)),
+        refused,
+        conduct,
+        scene.norms,
+        doubted,
+    )
 
 
 def _say(accord: Tensor) -> Tensor:

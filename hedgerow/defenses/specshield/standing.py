@@ -120,4 +120,6 @@ class Standing:
     def deferred(self, now: int) -> "Standing":
         """Leave it unproven. The longer it shows nothing, the less often it costs a probe."""
         wait = 1 if self.promising else self.wait
-        return replace(self, proven=False, straight=False, due=now + wait, wait=min(3 * wait, _LONGEST_WAIT))
+        return replace(
+            self, proven=False, straight=False, due=now + wait, wait=min(3 * wait, _LONGEST_WAIT)
+        )
