@@ -109,7 +109,9 @@ def _probe(
     key = (context.secret, "coins", context.round, attempt)
     probes = np.stack(
         [
-            prober.make(updates[c], None if s.straight else SCALES[s.rung], (*key, c))
+            prober.make_straight(updates[c], (*key, c))
+            if s.straight
+            else prober.make(updates[c], SCALES[s.rung], (*key, c))
             for c, s in probed.items()
         ]
     )
@@ -125,10 +127,9 @@ def _probe(
         client, answers = clients[row], (plus[row].cpu().numpy(), second)
         if not valid:
             continue
-        standing, reading = probed[client], prober.read(probes[row], *answers)
-        if standing.straight:
+        if probed[client].straight:
             pushed_back = pushes_straight_back(probes[row], updates[client], *answers)
-            after[client] = standing.after_straight(reading, pushed_back)
+            after[client] = probed[client].after_straight(pushed_back)
         else:
-            after[client] = standing.after(reading)
+            after[client] = probed[client].after(prober.read(probes[row], *answers))
     return after

@@ -5,8 +5,8 @@ trains from w + probe and from w - probe. Half the difference of its two updates
 If the client ignores the coins, each block of the response is as likely to point along the probe
 as against it, whatever the other clients do.
 
-A client with one class of a simple task can respond along a single direction only, and so cannot
-answer many coins at once. It gets straight probes, where one coin serves the whole model.
+On a simple task, training may respond along one direction only, and so cannot answer many coins at
+once. Such a client gets straight probes, which tilt the last layer one way or the other.
 """
 
 from dataclasses import dataclass
@@ -24,8 +24,11 @@ _BLOCKS_PER_ARRAY = 256
 _UPDATE_FLOOR = 2.0
 # In arrays that the client trains.
 _DEEP, _LAST = 10, 4
-# A straight probe's size, what a clear answer to it is worth, and how much of the update that is.
-_STRAIGHT_SCALE, STRAIGHT_PUSH, _CLEAR_SHARE = 0.3, 2.5, 0.25
+# A straight probe's size, and how much of the client's update a clear answer to it amounts to.
+_STRAIGHT_SCALE, _CLEAR_SHARE = 3.0, 0.25
+_CLEAR_CHANCES = 3.0
+TRACE = 0.05
+"""The share of a probe that a model trained from it still holds, at least."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Prober:
         self._lengths = np.diff(self._starts, append=layout.size)
         self._array_of_block = np.concatenate(array_of_block)
         self._spans = [span for _, span in arrays]
+        self._neurons = [slot.shape[0] if slot.shape else 1 for slot, _ in arrays]
         self._precision = np.array([np.finfo(slot.dtype).eps for slot, _ in arrays])
         self._weight_sizes = self._mean_sizes(reference)
 
@@ -67,19 +71,25 @@ class Prober:
     def blocks(self) -> int:
         return len(self._starts)
 
-    def make(self, update: Floats, scale: float | None, key: tuple[object, ...]) -> Floats:
+    def make(self, update: Floats, scale: float, key: tuple[object, ...]) -> Floats:
         """Return epsilon * coins * sign(gradient), with minus the update as the gradient.
 
         Epsilon depends on no other client, so nobody can spoil an honest client's probe.
-        Without a scale, the probe is straight.
         """
-        sizes = np.maximum(self._weight_sizes, _UPDATE_FLOOR * self._mean_sizes(update))
-        epsilon = (scale or _STRAIGHT_SCALE) * sizes
-        coins = np.where(np.frombuffer(derive_bytes(self.blocks, *key), np.uint8) & 1, 1, -1)
-        signed = ((coins if scale else coins[0]) * epsilon[self._array_of_block]).clip(
-            *_limits(update)
-        )
+        epsilon = scale * self._sizes(update)
+        signed = (_coins(self.blocks, key) * epsilon[self._array_of_block]).clip(*_limits(update))
         probe: Floats = np.sign(update) * np.repeat(-signed.astype(update.dtype), self._lengths)
+        return probe
+
+    def make_straight(self, update: Floats, key: tuple[object, ...]) -> Floats:
+        """Raise some outputs and lower the others, with one coin, in the last arrays trained."""
+        epsilon = (_coins(1, key) * _STRAIGHT_SCALE * self._sizes(update)).clip(*_limits(update))
+        probe = np.zeros_like(update)
+        for index in np.flatnonzero(self._mean_sizes(update))[-2:]:
+            span, neurons = self._spans[index], self._neurons[index]
+            sums = update[span].reshape(neurons, -1).sum(axis=1, dtype=float)
+            signs = np.sign(sums - sums.mean() * (neurons > 1))
+            probe[span].reshape(neurons, -1)[:] = epsilon[index] * signs[:, None]
         return probe
 
     def read(self, probe: Floats, plus: Floats, minus: Floats) -> Reading:
@@ -107,17 +117,24 @@ class Prober:
         last = self._array_of_block >= arrays[-_LAST]
         return sum(signed_rank(pushed[part], rounding[part]) for part in (last, ~last)) / sqrt(2)
 
+    def _sizes(self, update: Floats) -> Floats:
+        sizes: Floats = np.maximum(self._weight_sizes, _UPDATE_FLOOR * self._mean_sizes(update))
+        return sizes
+
     def _mean_sizes(self, vector: Floats) -> Floats:
         sizes = np.abs(vector)
         return np.array([sizes[span].mean(dtype=float) for span in self._spans])
 
 
 def pushes_straight_back(probe: Floats, update: Floats, plus: Floats, minus: Floats) -> bool:
-    """Whether the answer to a straight probe is far from both chance and rounding."""
-    direction, response = unit(probe).astype(float), plus.astype(float) / 2 - minus / 2
+    """Whether the answer to a straight probe is beyond chance, yet does not wipe it out."""
+    probed = np.flatnonzero(probe)
+    direction, own, up, down = (v[probed].astype(float) for v in (probe, update, plus, minus))
+    response, extent = (up - down) / 2, dot(direction, direction)
     pushed = -dot(response, direction)
-    chance = length(response) / sqrt(len(response))
-    return pushed > max(4 * chance, _CLEAR_SHARE * abs(dot(update.astype(float), direction)))
+    chance = length(response) * sqrt(extent / max(len(probed), 1))
+    least = max(_CLEAR_CHANCES * chance, _CLEAR_SHARE * abs(dot(own, direction)))
+    return least < pushed < (1 - TRACE) * extent
 
 
 def signed_rank(values: Floats, floor: Floats) -> float:
@@ -139,6 +156,10 @@ def response_profile(response: Floats, probe: Floats, kind: Profile = "dwt") -> 
         cosine = -dot(answer, question) / (sqrt(energy * dot(question, question)) or 1.0)
         profile += [cosine, energy, entropy(answer) / log(len(answer) + 1)]
     return profile
+
+
+def _coins(count: int, key: tuple[object, ...]) -> NDArray[np.int_]:
+    return np.where(np.frombuffer(derive_bytes(count, *key), np.uint8) & 1, 1, -1)
 
 
 def _limits(like: Floats) -> tuple[float, float]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields, replace
 from math import sqrt
 from typing import Any
 
-from hedgerow.defenses.specshield.probe import STRAIGHT_PUSH, Reading
+from hedgerow.defenses.specshield.probe import TRACE, Reading
 
 # Epsilon as a multiple of the mean weight. Small probes fail near initialisation, where curvature
 # is negative, and large ones make some models diverge: so each failure moves on to the next size.
@@ -12,7 +12,9 @@ SCALES = (2.0, 3.0, 1.2, 4.5, 0.5, 0.2)
 _PROMISING = 1.0
 _CLEAR = 3.0
 _LONGEST_WAIT = 9
-_TRACE, _WIPED = 0.05, 0.3
+_WIPED = 0.3
+# What a clear answer to a straight probe is worth, and the evidence under which one is sent.
+_STRAIGHT_WORTH, _WEAK = 1.4, 2.5
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Standing:
     """The index in `SCALES` of its next probe."""
     straight: bool = False
     """Whether its next probe is a straight one instead."""
+    streak: int = 0
+    """How many straight probes in a row it has answered."""
     due: int = 0
     """The round from which it is probed again, while unproven."""
     wait: int = 1
@@ -52,6 +56,8 @@ class Standing:
 
     @property
     def evidence(self) -> float:
+        if self.streak:
+            return _STRAIGHT_WORTH * self.streak
         return min(self.push, self.carry) / sqrt(max(self.probes, 1))
 
     @property
@@ -61,7 +67,7 @@ class Standing:
     @property
     def responds(self) -> bool:
         """Whether its answers set it apart from a client that ignores the model sent."""
-        return self.proven and self.retained >= _TRACE
+        return self.proven and self.retained >= TRACE
 
     @property
     def forgets(self) -> bool:
@@ -85,13 +91,13 @@ class Standing:
         return self.proven or self.promising or self.straight or (stalled and not self.forgets)
 
     def afresh(self) -> "Standing":
-        return replace(self, probes=0, push=0.0, carry=0.0)
+        return replace(self, probes=0, push=0.0, carry=0.0, streak=0)
 
     def after(self, reading: Reading | None) -> "Standing":
         if reading is None:
-            return replace(self, last=None, retained=1.0, straight=False)
+            return replace(self, last=None, retained=1.0, straight=False, streak=0)
         # A bad start must not be a debt for good: that would be a ban.
-        before = self if self.evidence > 0 else self.afresh()
+        before = self if self.evidence > 0 and not self.streak else self.afresh()
         return replace(
             before,
             probes=before.probes + 1,
@@ -103,19 +109,15 @@ class Standing:
             profile=reading.profile,
         )
 
-    def after_straight(self, reading: Reading, pushed_back: bool) -> "Standing":
+    def after_straight(self, pushed_back: bool) -> "Standing":
         """One coin is easily guessed, so such answers count only in an unbroken series."""
-        if not pushed_back:
-            return replace(self.afresh(), straight=False)
-        earned = self.after(replace(reading, push=STRAIGHT_PUSH))
-        return replace(earned, profile=self.profile, norm=self.norm)
+        return replace(self, straight=pushed_back, streak=(self.streak + 1) * pushed_back)
 
     def failed(self, size: float) -> "Standing":
         """Choose what follows a probe with many coins, given the norm of the client's update."""
-        stirred = self.last is not None and self.last[0] > -_CLEAR and self.norm > _TRACE * size
-        return replace(
-            self, rung=(self.rung + 1) % len(SCALES), straight=stirred and not self.forgets
-        )
+        weak = self.last is not None and self.last[0] < _WEAK
+        straight = weak and self.norm > TRACE * size and not self.forgets
+        return replace(self, rung=(self.rung + 1) % len(SCALES), straight=straight)
 
     def deferred(self, now: int) -> "Standing":
         """Leave it unproven. The longer it shows nothing, the less often it costs a probe."""
