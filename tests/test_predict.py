@@ -113,5 +113,7 @@ def test_a_model_of_the_first_release_is_described_by_its_config(run, picture):
     assert model.classes == list("0123456789")
     assert accuracy(model, PLAIN) == pytest.approx(finished.summary["accuracy"])
     assert "no node to choose" in predict(finished.path, picture, "--node", 0).output
+    (finished.path / "config.toml").write_text('data = { name = "huggingface", repo = "any/set" }')
+    assert "does not describe its inputs" in predict(finished.path, picture).output
     file.write_bytes(finished.model[:-1])
     assert "cannot read the model" in predict(finished.path, picture).output

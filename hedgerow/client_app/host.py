@@ -22,9 +22,9 @@ from hedgerow.tasks.training import Job, draw_batches, train
 
 
 class Host:
-    def __init__(self, config: CentralConfig, task: Task | None = None) -> None:
+    def __init__(self, config: CentralConfig) -> None:
         self._config = config
-        self._task = task or config.task()
+        self._task = config.task()
         self._statistics: dict[int, Arrays] = {}
         """Those of each client that has trained."""
 

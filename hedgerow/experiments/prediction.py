@@ -12,7 +12,7 @@ from hedgerow.errors import HedgerowError, quote
 from hedgerow.experiments.keys import resolve, validated
 from hedgerow.experiments.saved_run import SavedRun
 from hedgerow.layout import Arrays
-from hedgerow.settings import absolute
+from hedgerow.settings import Device, Settings, absolute
 from hedgerow.tasks.classifier import ModelSettings, build_classifier
 from hedgerow.tasks.data import encode_file, load_dataset
 from hedgerow.tasks.devices import find_device
@@ -23,8 +23,13 @@ from hedgerow.tasks.schema import Schema
 from hedgerow.tasks.sources.base import SourceSettings
 
 _NODES = "nodes"
+_FIRST_DATA_SETS = ("digits", "mnist", "fashion-mnist", "spambase")
 _BATCH = 128
 _LISTED_NODES = 20
+
+
+class _Placement(Settings):
+    device: Device
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,8 @@ def load_model(
             f"{quote(settings.path) if settings.path else 'an installed package'}, and loading it "
             "runs that code. If you trust it, add --trust-code (in Python, trust_code=True)"
         )
-    target, schema = find_device(device), about.schema
+    target = find_device(validated(_Placement, {"device": device}, "a model").device)
+    schema = about.schema
     classifier = build_classifier(settings, tuple(schema.shape), len(schema.classes), about.seed)
     built = classifier.whole(classifier.initial)
     if _NODES in arrays.keys() - built.keys():
@@ -112,7 +118,13 @@ def load_model(
 
 
 def _described_by_config(run: SavedRun) -> About:
-    config = resolve(run.keys())
+    keys = run.keys() if run.exists() else {}
+    if keys.get("data.name") not in _FIRST_DATA_SETS:
+        raise HedgerowError(
+            f"the model in {run.path} does not describe its inputs, and no config.toml of release "
+            "0.1.0 lies beside it"
+        )
+    config = resolve(keys)
     return About(config.model.name, config.seed, load_dataset(config.data).schema)
 
 

@@ -1,7 +1,6 @@
 """The device that `device` names. Nothing falls to the CPU without a word."""
 
 import os
-import re
 import sys
 from functools import cache
 from pathlib import Path
@@ -10,13 +9,10 @@ import torch
 
 from hedgerow.errors import HedgerowError
 
-DEVICE_PATTERN = r"^(auto|cpu|cuda(:(0|[1-9]\d?))?)$"
 _DRIVER = Path("/dev/nvidiactl")
 
 
 def find_device(name: str) -> torch.device:
-    if not re.match(DEVICE_PATTERN, name):
-        raise HedgerowError(f"device = {name!r}: expected auto, cpu, cuda or cuda:N")
     if name == "auto":
         if torch.cuda.is_available():
             return torch.device("cuda")

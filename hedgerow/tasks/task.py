@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from hedgerow.layout import Arrays, Layout
 from hedgerow.tasks import partitions
-from hedgerow.tasks.classifier import Classifier, build_classifier
-from hedgerow.tasks.classifier import ModelSettings as ModelSettings
+from hedgerow.tasks.classifier import Classifier, ModelSettings, build_classifier
 from hedgerow.tasks.data import DataSettings, load_shared
 from hedgerow.tasks.datasets import Dataset
 from hedgerow.tasks.devices import find_device
