@@ -27,7 +27,13 @@ def view(honest=16, attackers=4, size=30, spread=1.0):
 def craft(name, seen, **options):
     attack = ATTACKS[name](**options)
     layout = Layout.of({"w": seen.sent[:1].numpy()})
-    seen = replace(seen, layout=layout, surrogate=lambda: seen.own[0], memory=attack.observe(seen))
+    seen = replace(
+        seen,
+        layout=layout,
+        surrogate=lambda: seen.own[0],
+        memory=attack.observe(seen),
+        train=lambda models, poisoned: seen.own,
+    )
     return attack(seen).expand_as(seen.sent)
 
 
@@ -37,7 +43,10 @@ def refused(rule, seen, crafted):
     )
 
 
-@pytest.mark.parametrize("name", [name for name in ATTACKS if "central" in ATTACKS[name].modes()])
+@pytest.mark.parametrize(
+    "name",
+    [n for n, attack in ATTACKS.items() if "central" in attack.modes() and not attack.rehearses],
+)
 @pytest.mark.parametrize(("honest", "attackers"), [(40, 10), (25, 25), (5, 45), (1, 9), (1, 1)])
 @pytest.mark.parametrize("spread", [1.0, 0.0])
 def test_every_attack_is_defined_up_to_nine_in_ten(name, honest, attackers, spread):

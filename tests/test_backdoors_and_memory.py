@@ -12,10 +12,13 @@ from hedgerow.attacks import ATTACKS
 from hedgerow.errors import HedgerowError
 from hedgerow.layout import Layout
 from hedgerow.tasks.datasets import Dataset, Examples
+from hedgerow.tasks.schema import Images, Schema
 from tests.test_attacks import view
 
 EXAMPLES = Examples(torch.zeros(2000, 1, 28, 28), torch.arange(2000) % 10)
-DATA = Dataset(EXAMPLES, EXAMPLES, 10, black_and_white=(-1.0, 3.0))
+PIXELS = Images(channels=1, height=28, width=28, mean=63.75, std=63.75)
+SCHEMA = Schema(classes=tuple("0123456789"), inputs=PIXELS)
+DATA = Dataset(EXAMPLES, EXAMPLES, 10, black_and_white=(-1.0, 3.0), schema=SCHEMA)
 
 
 def poison(name, **options):

@@ -295,7 +295,9 @@ def test_an_attributed_grid_undoes_a_forged_sender():
     [
         n
         for n, a in ATTACKS.items()
-        if "central" in a.modes() and not a.poisons_data and n not in ("none", "mimic")
+        if "central" in a.modes()
+        and not (a.poisons_data or a.rehearses)
+        and n not in ("none", "mimic")
     ],
 )
 def test_attack_mod_corrupts_the_partitions_that_it_is_given(name):

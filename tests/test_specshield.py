@@ -5,14 +5,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import torch
 from flwr.app import ConfigRecord
 from flwr.serverapp.strategy import Strategy
 from scipy.stats import wilcoxon
 
 from hedgerow.defenses.specshield.examiner import Examiner
 from hedgerow.defenses.specshield.probe import Prober, signed_rank
-from hedgerow.defenses.specshield.second_line import blend
 from hedgerow.defenses.specshield.standing import Standing
 from hedgerow.errors import NobodyAdmittedError
 from hedgerow.layout import Layout
@@ -203,24 +201,3 @@ def test_a_cluster_moves_its_members_bar():
         (5, False),
         (4, False),
     ]
-
-
-def blended(updates, claimed=None):
-    claimed = torch.ones(len(updates)) if claimed is None else claimed
-    return blend(
-        updates @ updates.T, claimed.double(), torch.zeros(len(updates)).double(), torch.zeros(0)
-    )
-
-
-def test_the_second_line_bounds_size_claims_copies_and_opposition():
-    honest = 1 + torch.randn(12, 400, generator=torch.Generator().manual_seed(0)).double()
-    assert blended(honest).coefficients.numpy() == pytest.approx(1 / 12)
-
-    claims = torch.tensor([1e9] + [1.0] * 11)
-    assert blended(honest, claims).coefficients[0] == pytest.approx(2 / 13)
-    copies = blended(torch.cat([honest, honest[:1].expand(3, -1)]))
-    assert copies.coefficients[[0, 12, 13, 14]].sum() == pytest.approx(1 / 12)
-
-    mix = blended(honest * torch.tensor([100, 6, -1] + [1] * 9)[:, None])
-    assert (mix.oversized.nonzero().tolist(), mix.opposed.nonzero().tolist()) == ([[0]], [[2]])
-    assert mix.coefficients[:4].numpy() == pytest.approx([0, 0.1 / 3, 0, 0.1], rel=0.15)

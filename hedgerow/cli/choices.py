@@ -2,22 +2,25 @@
 
 import inspect
 from collections.abc import Mapping
+from importlib.resources.abc import Traversable
 
 import typer
 
 
 def list_choices() -> None:
-    """List the presets, defences, attacks, topologies, data sets and models."""
+    """List the presets, sweeps, defences, attacks, topologies, data sets and models."""
     from hedgerow.attacks import ATTACKS
     from hedgerow.defenses import DEFENSES
     from hedgerow.defenses.steps import STEPS
     from hedgerow.experiments.keys import PRESETS
+    from hedgerow.experiments.sweeps.grid import SWEEPS
     from hedgerow.tasks.datasets import DATASETS
     from hedgerow.tasks.models import MODELS
     from hedgerow.topologies.graphs import TOPOLOGIES
 
     sections: dict[str, Mapping[str, str | None]] = {
-        "Presets": {name: file.read_text("utf-8").lstrip("# ") for name, file in PRESETS.items()},
+        "Presets": _first_comments(PRESETS),
+        "Sweeps": _first_comments(SWEEPS),
         "Defences (defense.name)": {name: inspect.getdoc(kind) for name, kind in DEFENSES.items()},
         "Steps (steps.names)": {name: inspect.getdoc(kind) for name, kind in STEPS.items()},
         "Attacks (attack.name)": {name: inspect.getdoc(kind) for name, kind in ATTACKS.items()},
@@ -32,4 +35,8 @@ def list_choices() -> None:
         typer.secho(title, bold=True)
         for name, about in entries.items():
             first_line = (about or "").partition("\n")[0]
-            typer.echo(f"  {name:26}{first_line}".rstrip())
+            typer.echo(f"  {name:30}{first_line}".rstrip())
+
+
+def _first_comments(files: Mapping[str, Traversable]) -> dict[str, str]:
+    return {name: file.read_text("utf-8").lstrip("# ") for name, file in files.items()}

@@ -12,7 +12,7 @@ class SpecShield(Defended):
     in a secret round out of every `audit_every`. An unproven client gets up to three in a round,
     and then more after 1, 3 and every 9 rounds. A new dispute among the proven clients brings
     an audit at once, at most every third round. Set `converging` if your clients train to
-    convergence.
+    convergence. With `evaluate_trusted`, it withstands a majority that trains on poisoned data.
     """
 
     def __init__(

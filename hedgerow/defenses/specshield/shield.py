@@ -17,7 +17,7 @@ from hedgerow.errors import HedgerowError
 from hedgerow.seeds import derive_seed, numpy_generator
 
 AUDIT_EVERY = 10
-_ALARM_GAP, _PATIENCE = 3, 3
+_ALARM_GAP, _PATIENCE, _SURPRISE = 3, 3, 4
 # Even with nine attackers in ten, so many clients hold an honest one 999 times in 1000.
 _CENSUS = 66
 # So many times the connected clients are remembered, and then those who left are forgotten.
@@ -97,6 +97,11 @@ class SpecShield(Defense):
     ) -> list[int]:
         window, offset = divmod(context.round - 1, self.audit_every)
         audit = offset == derive_seed(context.secret, "audit", window) % self.audit_every
+        # Otherwise an audit would promise peace until the next window.
+        audit |= (
+            derive_seed(context.secret, "surprise", context.round) % (_SURPRISE * self.audit_every)
+            == 0
+        )
         stalled = not (_proven(standings, inbox) or converging)
         return [
             client
