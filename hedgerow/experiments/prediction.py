@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from hedgerow.errors import HedgerowError, quote
-from hedgerow.experiments.keys import resolve, validated
+from hedgerow.experiments.keys import resolve
 from hedgerow.experiments.saved_run import SavedRun
 from hedgerow.layout import Arrays
-from hedgerow.settings import Device, Settings, absolute
+from hedgerow.settings import Device, Settings, absolute, validated
 from hedgerow.tasks.classifier import ModelSettings, build_classifier
 from hedgerow.tasks.data import encode_file, load_dataset
 from hedgerow.tasks.devices import find_device
