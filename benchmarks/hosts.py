@@ -21,7 +21,7 @@ from hedgerow.deploy.processes import NO_OUTSIDE_CONTACT
 
 _PATH = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path(), "/usr/sbin"])
 _ENVIRONMENT = {**os.environ, **NO_OUTSIDE_CONTACT, "PATH": _PATH, "OMP_NUM_THREADS": "1"}
-PATIENCE = 600
+PATIENCE = 1800
 """Far above any wait on an idle machine, so that a busy one fails nothing."""
 
 

@@ -86,7 +86,7 @@ def test_a_site_killed_in_a_round_rejoins(bed, tmp_path):
     await_that(lambda: not victim.processes(), "the site to die")
     bed.start("site1")
     rounds = going.ends(0).finished().rounds
-    assert "disconnected" in rounds[1]["refused"]["1"]
+    assert list(rounds[1]["refused"]) == ["1"]
     assert rounds[-1]["admitted"] == [0, 1, 2]
 
 
