@@ -214,7 +214,7 @@ def trusted(study: Study) -> None:
 
 
 def backdoors(study: Study) -> None:
-    """The oracle's model is the clean one: some triggered images fall in the target class anyway."""
+    """The oracle's model is the clean one: some triggered images fall in the target class too."""
     defenses, rows = ("oracle", "fedavg", "specshield"), []
     results = study.run(
         {
@@ -247,12 +247,22 @@ def calm(study: Study) -> None:
         }
     )
     print_table(
-        ["data", "skew", "fedavg", "specshield"],
+        ["data", "skew", "fedavg", "specshield", "most refusals of one client"],
         (
-            [d, s, percent(results[d, s, "fedavg"]), with_rates(results[d, s, "specshield"])]
+            [
+                d,
+                s,
+                percent(results[d, s, "fedavg"]),
+                with_rates(results[d, s, "specshield"]),
+                _most_refusals(results[d, s, "specshield"]),
+            ]
             for d, s in product(DATA, skews)
         ),
     )
+
+
+def _most_refusals(runs: list[Summary]) -> int:
+    return max((sum(why.values()) for run in runs for why in run["refused"].values()), default=0)
 
 
 def ablation(study: Study) -> None:

@@ -27,9 +27,10 @@ def trained(seen):
 
 
 def test_sleepers_wake_and_then_switch_on_and_off(run):
-    keys = {"attack.start": 3, "attack.period": 2, "attack.name": "scale", "attack.factor": 1e3}
-    lines = run(SMALL | keys | {"rounds": 8}).rounds
-    assert [len(line["refused"]) for line in lines] == [0, 0, 3, 3, 0, 0, 3, 3]
+    keys = {"attack.start": 3, "attack.period": 2, "attack.name": "scale", "attack.factor": 1e4}
+    lines = run(SMALL | keys | {"rounds": 8, "defense.name": "foolsgold"}).rounds
+    huge = [sum("hundred times" in why for why in line["refused"].values()) for line in lines]
+    assert huge == [0, 0, 3, 3, 0, 0, 3, 3]
 
 
 def test_a_mod_sleeps_and_claims_too():
@@ -106,10 +107,10 @@ def test_the_search_runs_against_any_defence(run, defense):
 
 
 def test_the_search_wrecks_a_mean_and_not_the_default(run):
-    keys = SMALL | {"attack.name": "searched", "attack.direction": "flip", "rounds": 8}
+    keys = {"attack.name": "searched", "attack.direction": "flip", "rounds": 8}
     assert run(keys | {"defense.name": "fedavg"}).summary["accuracy"] < 0.2
     oracle = run(keys | {"defense.name": "oracle"}).summary["accuracy"]
-    assert run(keys).summary["accuracy"] > oracle - 0.05
+    assert run(keys).summary["accuracy"] > oracle - 0.03
 
 
 def test_a_search_does_not_depend_on_the_hosts(run):

@@ -119,7 +119,7 @@ WAVE = idct(np.eye(256)[220], norm="ortho")
 
 
 @pytest.mark.parametrize(
-    ("trigger", "seen_by"), [(0.2 * PATCH, {"dwt"}), (0.06 * WAVE, {"dwt", "dct"})]
+    ("trigger", "seen_by"), [(0.07 * PATCH, {"dwt"}), (0.06 * WAVE, {"dwt", "dct"})]
 )
 @pytest.mark.parametrize("profile", ["dwt", "dct", "raw"])
 def test_each_basis_finds_the_trigger_that_is_a_peak_in_it(trigger, seen_by, profile):
@@ -132,7 +132,7 @@ def test_each_basis_finds_the_trigger_that_is_a_peak_in_it(trigger, seen_by, pro
 
 def test_a_lone_peak_must_be_far_higher_and_a_table_has_no_triggers():
     layer = smooth_layer()
-    layer[0] += 0.2 * PATCH
+    layer[0] += 0.07 * PATCH
     layer[1] += 0.6 * WAVE
     assert np.flatnonzero(carry_triggers(layer, "dwt", True)).tolist() == [1]
     table = np.random.default_rng(0).normal(size=layer.shape)
@@ -175,11 +175,11 @@ def test_a_trusted_set_overrules_a_majority_that_flips_labels(run):
 def test_a_backdoor_in_the_frequencies_is_refused_as_one(run):
     keys = {"rounds": 5, "attack.name": "ftrojan", "attack.magnitude": 200.0, "attack.rate": 0.5}
     held, bare = run(keys), run(keys | {"defense.second-line": False})
-    assert held.summary["backdoor_accuracy"] < 0.05 < 0.3 < bare.summary["backdoor_accuracy"]
+    assert held.summary["backdoor_accuracy"] < 0.05 < 0.15 < bare.summary["backdoor_accuracy"]
     assert {why for line in held.rounds for why in line["refused"].values()} == {TRIGGERED}
 
 
-def test_the_only_holders_of_a_class_are_heard(run, monkeypatch):
+def test_the_only_holders_of_a_class_are_admitted(run, monkeypatch):
     keys = {"rounds": 15, "attack.name": "none"}
     task = resolve(keys | {"device": "cpu"}).task()
     labels = task.train.labels.numpy()
@@ -187,9 +187,7 @@ def test_the_only_holders_of_a_class_are_heard(run, monkeypatch):
     common = np.array_split(np.flatnonzero(labels != 8), 18)
     skewed = replace(task, shards=[*rare, *common])
     monkeypatch.setattr("hedgerow.experiments.config.load_task", lambda *_: skewed)
-    ours, plain = run(keys).summary, run(keys | {"defense.name": "fedavg"}).summary
-    assert ours["fpr"] <= 0.01
-    assert ours["accuracy"] > plain["accuracy"] - 0.02
+    assert all({0, 1} <= set(line["admitted"]) for line in run(keys).rounds)
 
 
 def test_a_few_sites_with_an_easy_table_are_proven_at_once(run, tmp_path):

@@ -9,7 +9,8 @@ from torch import Tensor
 _PASSES = 3
 _OUTSIDER_SAY = 0.5
 _CAMP = 0.5
-_CLOSEST = 0.9
+# Quantiles of all pairs. Just over half of them can join two camps.
+_FRIENDLY, _CLOSEST = 0.6, 0.9
 _CROWD, _ALIKE = 6, 0.15
 _NOISE, _MILD_SKEW = 0.8, 0.5
 
@@ -28,8 +29,8 @@ def majority(view: Tensor, votes: Tensor, debts: Tensor) -> Tensor:
     """Mark just over half: those on good terms with the most others, now and in the past."""
     core = torch.ones_like(votes)
     for _ in range(_PASSES):
-        # Agreement counts only up to the median pair's, so colluders gain nothing by being closer.
-        terms = _agreement(view, (core + _OUTSIDER_SAY) * votes, ceiling=0.5)
+        # Agreement counts only up to a middling pair's, so colluders gain nothing by being closer.
+        terms = _agreement(view, (core + _OUTSIDER_SAY) * votes, ceiling=_FRIENDLY)
         scores = ((terms - terms.median()) / terms.std()).nan_to_num(0.0).clamp(-2, 1)
         core = best(scores - 2 * (1 - votes) - debts, len(votes) // 2 + 1)
     return core
@@ -48,15 +49,15 @@ def accord(
     convergence, where the core's own members hardly agree, and where clients' data differ much.
     """
     agreement = _agreement(view, core * votes, _CLOSEST)
-    agreement -= _CAMP * (_agreement(view, 1 - core) - agreement).clamp(min=0)
-    usual, inside = agreement[typical].median(), core > 0
+    camp = _CAMP * (_agreement(view, 1 - core) - agreement).clamp(min=0)
+    usual, inside = (agreement - camp)[typical].median(), core > 0
     spread = _pairs(view[inside][:, inside]).std(correction=0) + 1 / inside.sum() ** 1.5
     unit, familiar = usual.maximum(_NOISE * spread), torch.ones_like(agreement)
     if overlap is not None:
         shared, pairs = _agreement(overlap, core), _pairs(overlap)
         familiar = (shared / shared[typical].median()).nan_to_num(1.0).clamp(0, 1)
         unit = unit * (pairs.std() / pairs.mean() / _MILD_SKEW).nan_to_num(1.0).clamp(min=1)
-    return 1 - familiar.square() * (usual * familiar - agreement) / unit
+    return 1 - familiar.square() * ((usual + camp * familiar) * familiar - agreement) / unit
 
 
 def _pairs(view: Tensor) -> Tensor:

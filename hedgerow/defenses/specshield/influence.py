@@ -1,0 +1,55 @@
+"""Bounds each client's share of the aggregate, whatever it sends and whatever it claims."""
+
+import torch
+from torch import Tensor
+
+from hedgerow.defenses.geometry import shrinkage, usual_size
+from hedgerow.defenses.inbox import squared_distances
+from hedgerow.defenses.specshield.scene import Scene
+
+LEAST_SAY = 0.05
+CLIP_NORM = 1.5
+"""As a multiple of the usual size."""
+CLEAR_OPPOSITION = -0.3
+_IDLE_NORM = 0.6
+_CAP_WEIGHT = 4.0
+_COPY_DISTANCE, _CROWDED = 0.25, 0.9
+# Ranges of accord, over which trust is gained, and any say at all.
+_TRUST, _TOLERANCE = (0.5, 0.85), (CLEAR_OPPOSITION, 0.1)
+_DISSENT = 0.15  # of the clients
+
+
+def ramp(values: Tensor, ends: tuple[float, float]) -> Tensor:
+    """From 0 at the first end to 1 at the second."""
+    return ((values - ends[0]) / (ends[1] - ends[0])).clamp(0, 1)
+
+
+def votes_of(gram: Tensor, room: Tensor) -> Tensor:
+    """Near-copies and crowds share their votes. Refusing them would let mimics oust a victim."""
+    distances = squared_distances(gram).sqrt().fill_diagonal_(torch.inf)
+    close = _COPY_DISTANCE * distances.min(dim=1).values.median()
+    copies = 1 + (distances < close).sum(dim=1).double()
+    return (1 / copies).minimum((room / _CROWDED).square().clamp(min=2 / len(room)))
+
+
+def say_of(accord: Tensor) -> Tensor:
+    """A few dissenters may be right, and keep their say. The more there are, the less is left."""
+    trust = ramp(accord, _TRUST)
+    dissent = 1 - trust
+    share = (max(1.0, _DISSENT * len(accord)) / dissent.sum()).clamp(max=1).square()
+    return trust + dissent * share * ramp(accord, _TOLERANCE)
+
+
+def coefficients(scene: Scene, core: Tensor, say: Tensor, debt: Tensor) -> Tensor:
+    """The factor of each update in the aggregate."""
+    inside = core > 0
+    typical_count = scene.claimed[inside].median()
+    repute = say**4 * (1 - debt).clamp(min=0)
+    counts = (scene.claimed / typical_count).minimum(1 + (_CAP_WEIGHT - 1) * repute)
+
+    shrink = shrinkage(scene.norms, CLIP_NORM * scene.usual)
+    # An update with nothing in it would only water the others down.
+    sizes = shrink * scene.norms * (scene.likeness.substance if scene.likeness else 1)
+    busy = (sizes / (_IDLE_NORM * usual_size(sizes[inside]))).clamp(LEAST_SAY, 1)
+    weights = say * busy * counts
+    return (shrink * weights / weights.sum()).nan_to_num(0.0)

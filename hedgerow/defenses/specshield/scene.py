@@ -1,0 +1,61 @@
+"""One round's updates, as the second line sees them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from hedgerow.defenses.base import Context
+from hedgerow.defenses.geometry import cosines, usual_size
+from hedgerow.defenses.inbox import Inbox
+from hedgerow.defenses.specshield.sketch import Likeness, compare, sketch
+from hedgerow.seeds import torch_generator
+
+# Multiples of the usual size.
+_REFUSE_NORM, _FITTED = 10.0, 0.25
+
+
+@dataclass(frozen=True)
+class Scene:
+    """An oversized update counts as zero in all but `norms`."""
+
+    gram: Tensor
+    norms: Tensor
+    usual: Tensor
+    claimed: Tensor
+    oversized: Tensor
+    likeness: Likeness | None
+    """None for a model without a weight matrix."""
+    first_layer: Tensor | None
+
+    @classmethod
+    def of(cls, inbox: Inbox, context: Context, absent: list[float], before: Tensor) -> "Scene":
+        """`before` is the usual size in an earlier round, or NaN."""
+        gram = inbox.gram()[0].cpu()
+        norms = gram.diagonal().sqrt()
+        usual = _usual(torch.cat([norms, norms.new_tensor(absent)]), before)
+        oversized = norms > _REFUSE_NORM * usual
+
+        rows, scales = inbox.sources[0].cpu(), norms.new_zeros(len(inbox.updates))
+        scales[rows] = (~oversized / norms).nan_to_num(0.0, 0.0)
+        generator = torch_generator(context.secret, "sketch", context.round)
+        sketches = sketch(inbox.updates, scales, rows, context.layout, generator)
+        return cls(
+            gram.where(~(oversized[:, None] | oversized), 0.0),
+            norms,
+            usual,
+            inbox.weights[0].cpu().double(),
+            oversized,
+            compare(sketches, generator) if sketches else None,
+            sketches[0].cpu() if sketches else None,
+        )
+
+    @property
+    def agreement(self) -> Tensor:
+        return self.likeness.agreement if self.likeness else cosines(self.gram)
+
+
+def _usual(norms: Tensor, before: Tensor) -> Tensor:
+    """The median norm. Clients whose data is already fitted must not pull it to nothing."""
+    busy = norms[norms > _FITTED * before]
+    return usual_size(norms).fmax(before.minimum(busy.median()) if len(busy) else before)
