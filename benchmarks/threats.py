@@ -9,14 +9,15 @@ SETTING = {
     "rounds": 20,
     "data.name": "fashion-mnist",
     "data.beta": 0.5,
-    "data.max-train": 15_000,
-    "data.max-test": 5_000,
+    "data.max-train": 12_800,
+    "data.max-test": 4_000,
     "model.name": "mlp",
     "train.lr": 0.1,
     "train.epochs": 1,
     "train.batch-size": 32,
 }
 SHORT = {"data.max-train": 6_400, "data.max-test": 2_000, "train.lr": 0.15}
+SCREEN = SHORT | {"rounds": 10}
 TUNING_SEED, SCREENING_SEED, CONFIRMING_SEEDS = 100, 1, (2, 3)
 SCREENED_SHARE = 0.3
 DATA = ("fashion-mnist", "mnist")
@@ -82,7 +83,10 @@ def cell(defense: Cell, attack: Cell, share: float, seed: int, changes: Cell | N
         keys["steps.assumed-fraction"] = share
     if name == "specshield-paper" and attack["attack.name"] == "profile-match":
         keys["attack.target"] = name
-    return keys | (changes or {})
+    keys |= changes or {}
+    if "attack.start" in keys:  # it is given for the full length
+        keys["attack.start"] = -(-keys["attack.start"] * keys["rounds"] // SETTING["rounds"])
+    return keys
 
 
 def _rule(name: str, steps: str = "") -> Cell:
@@ -125,10 +129,10 @@ def _screened(study: Study) -> tuple[Defenses, dict[str, dict[str, float]]]:
     """Return the defences, and the points that each loses to each attack, worst first."""
     defenses = _tuned(study)[0] | {name: _rule(name) for name in (*OTHERS, "fltrust", "specshield")}
     cells = {
-        (defense, attack): [cell(keys, ATTACKS[attack], SCREENED_SHARE, SCREENING_SEED, SHORT)]
+        (defense, attack): [cell(keys, ATTACKS[attack], SCREENED_SHARE, SCREENING_SEED, SCREEN)]
         for (defense, keys), attack in product(defenses.items(), ATTACKS)
     }
-    results = study.run({"oracle": [_oracle(SCREENED_SHARE, SCREENING_SEED, SHORT)], **cells})
+    results = study.run({"oracle": [_oracle(SCREENED_SHARE, SCREENING_SEED, SCREEN)], **cells})
     losses = {}
     for defense in defenses:
         lost = {attack: _loss(results[defense, attack], results["oracle"]) for attack in ATTACKS}
