@@ -1,5 +1,6 @@
 """What a report is made of, before it becomes a page and files."""
 
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -64,7 +65,11 @@ def printable(text: object) -> str:
 
 def wrapped(text: object, width: int, lines: int = 3) -> str:
     """Fit a user's words into a chart. The tables hold them whole."""
-    parts = textwrap.wrap(printable(text)[: 2 * width * lines], width, break_on_hyphens=width < 30)
+    text = printable(text)[: 2 * width * lines]
+    for pair in re.findall(r"\S+ = \S+", text):
+        if len(pair) <= width:  # keep a key with its value
+            text = text.replace(pair, pair.replace(" ", "\N{NO-BREAK SPACE}"))
+    parts = textwrap.wrap(text, width, break_on_hyphens=width < 30)
     return "\n".join(parts[:lines]) + ("…" if len(parts) > lines else "")
 
 

@@ -73,8 +73,10 @@ def _training(run: History) -> Section:
     for metric in (metrics.LOSS, metrics.DISAGREEMENT):
         charts += _by_round(metric, {metric.label: run.curve(metric.key)})
     unscored = run.lines and not run.curve(ACCURACY.key)
-    by_sites = any(line.get("evaluation") == "sites" for line in run.lines)
-    about = "These scores are what the sites reported on their own data." if by_sites else ""
+    by_sites = "sites" in run.keys and any(line.get("evaluation") != "server" for line in run.lines)
+    about = (
+        "These scores are what the sites reported on their own data." if by_sites and charts else ""
+    )
     finding = "No accuracy was measured." if unscored else ""
     return Section("Training", about, charts, finding=finding)
 

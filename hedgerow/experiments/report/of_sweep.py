@@ -74,6 +74,8 @@ def _charts(planned: Sequence[Setting]) -> Iterator[Section]:
         return _in_turn(trends.trends(settings, axis, metric) for metric in metrics)
 
     spread = "The mean over seeds, with one standard deviation either side."
+    if all(len(setting.trials) == 1 for setting in settings):
+        spread = "One seed, and so no spread."
     axes = trends.numeric_axes(settings)
     for axis in axes:
         scores = SHIFTED if axis == "shift.q" else (ACCURACY, BACKDOOR, *SHIFTED)
@@ -98,7 +100,7 @@ def _charts(planned: Sequence[Setting]) -> Iterator[Section]:
         [c for axis in axes if axis != "shift.q" for c in along(axis, TPR, FPR)]
         or compared(TPR, FPR),
     )
-    yield Section("Norms of responses to probes", charts=list(_norms(settings)))
+    yield Section("Norms of responses to probes", charts=list(_norms(settings)), folded=bool(axes))
     yield Section("Clusters of responses", charts=list(_clusters(settings)), folded=True)
     yield Section(
         "Cost",

@@ -32,7 +32,7 @@ def refusals(run: History) -> Section:
     if not any(run.tally.reasons.values()):
         return Section(
             title,
-            finding="Nobody was refused. Rules that blend, such as the median, refuse nobody.",
+            finding="Nobody was refused.",
         )
     return Section(title, charts=[_map(run), _shares(run)], tables=[_by_client(run)])
 
