@@ -40,7 +40,7 @@ def originals(tmp_path_factory):
     root = tmp_path_factory.mktemp("originals")
     ran(root / "central", {"attack.name": "lie", "attack.fraction": 0.5, "participation": 0.75})
     gossip = {"mode": "gossip", "rounds": 7, "report-every": 3, "shift.q": 0.5}
-    ran(root / "gossip", gossip | {"topology.p": 0.4, "attack.fraction": 0.25})
+    ran(root / "gossip", gossip | {"topology.p": 0.4, "defense.name": "oracle"})
     axes = {"defense.name": DEFENSES, "attack.name": ATTACKS, "attack.fraction": SHARES}
     axes["seed"], cells = SEEDS, []
     for values in product(*axes.values()):
