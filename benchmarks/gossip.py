@@ -200,10 +200,9 @@ def variations(study: Study) -> None:
     }
     _against_dsgd(study, "MLP", mlp, _attacks("sign-flip", "scale 0.9"))
     _against_dsgd(study, "4-regular", {**short, "topology.name": "k-regular"}, few)
-    _against_dsgd(
-        study, "ring, one attacker", {**short, "topology.name": "ring", "attack.fraction": 0.1}, few
-    )
     sideways = {"creep, sideways": {"attack.name": "creep", "attack.sideways": True}}
+    ring = {**short, "topology.name": "ring", "attack.fraction": 0.1}
+    _against_dsgd(study, "ring, one attacker", ring, few | sideways)
     _against_dsgd(study, "steady pulls", short, _attacks("scale 0.99", "creep 0.5") | sideways)
 
 

@@ -5,7 +5,7 @@ from itertools import product
 from benchmarks.cells import Cell, Study, Summary, average, percent, print_table
 from benchmarks.gossip import ATTACK_FREE, FASHION, PARTITIONS, SEEDS
 
-ROUNDS, TUNING_SEED = 150, 100
+ROUNDS, TUNING_SEED, CONFIRMED = 150, 100, 2
 # BALANCE cannot start from zero, so nobody does.
 BASE = FASHION | {"clients": 10, "attack.fraction": 0.2, "model.random-start": True}
 BASE |= {"rounds": ROUNDS, "report-every": ROUNDS}
@@ -88,30 +88,22 @@ def screen(study: Study) -> tuple[dict[Contest, Cell], dict[Contest, list[str]]]
 
 def confirm(study: Study) -> None:
     tuned, ranked = screen(study)
-    for data, partition, tried in (
-        ("fashion-mnist", "classes", 2),
-        ("fashion-mnist", "iid", 2),
-        ("mnist", "classes", 1),
-    ):
-        contests = [(partition, rule) for rule in SETTINGS]
-        trials = {(c, a): ATTACKS[a] for c in contests for a in ranked[c][:tried]}
-        trials |= {(c, "none"): NO_ATTACK for c in contests}
-        trials[(partition, "oracle"), "none"] = ATTACK_FREE
+    for partition in reversed(PARTITIONS):
+        contests, oracle = [(partition, rule) for rule in SETTINGS], (partition, "oracle")
+        trials = {(c, a): ATTACKS[a] for c in contests for a in ranked[c][:CONFIRMED]}
+        trials |= {(c, "none"): NO_ATTACK for c in contests} | {(oracle, "none"): ATTACK_FREE}
         results = study.run(
             {
-                (c, a): [_cell(c, tuned.get(c, {}), keys | {"data.name": data}, s) for s in SEEDS]
+                (c, a): [_cell(c, tuned.get(c, {}), keys, seed) for seed in SEEDS]
                 for (c, a), keys in trials.items()
             }
         )
-        rows = [["oracle", percent(results[(partition, "oracle"), "none"]), "", "", ""]]
+        rows = [["oracle", percent(results[oracle, "none"]), "", "", ""]]
         for c in contests:
-            worst = min(ranked[c][:tried], key=lambda a: _accuracy(results[c, a]))
-            runs = results[c, worst]
-            scores = percent(runs), percent(runs, "worst_accuracy")
+            worst = min(ranked[c][:CONFIRMED], key=lambda a: _accuracy(results[c, a]))
+            scores = (percent(results[c, worst], key) for key in ("accuracy", "worst_accuracy"))
             rows.append([c[1], percent(results[c, "none"]), worst, *scores])
-        print_table(
-            [f"{data}, {partition}", "no attack", "worst attack", "accuracy", "worst node"], rows
-        )
+        print_table([partition, "no attack", "worst attack", "accuracy", "worst node"], rows)
 
 
 PARTS = {"screen": screen, "confirm": confirm}

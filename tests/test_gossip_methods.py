@@ -274,3 +274,9 @@ def test_attackers_at_rest_pass_on_the_neighbourhoods_mean():
     assert asleep.any()
     assert torch.equal(asleep, resting)
     assert torch.equal(10 * asleep, awake)
+
+
+def test_flipped_models_cannot_hold_nodes_of_low_degree_near_zero(run):
+    keys = {"mode": "gossip", "clients": 8, "seed": 1, "rounds": 60, "report-every": 60}
+    keys |= {"model.name": "linear", "attack.name": "sign-flip", "attack.fraction": 0.25}
+    assert run(keys).summary["accuracy"] > 0.8

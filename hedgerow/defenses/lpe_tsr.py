@@ -26,6 +26,8 @@ _RESCALING, _ECHO = 0.05, 0.25
 _NORM_SLACK = 0.03
 # Over the squared degree. Along a chain of honest nodes, norms differ steadily.
 _SPARSE_RESCALING = 1.6
+# Any wider, and a flipped model could hold a node near zero without being refused.
+_WIDEST = 0.5
 # A weight fades to this share as its echo nears the limit, so hovering below it gains nothing.
 _LEAST_DAMPING = 0.02
 _SCORE_MARGIN = 0.5
@@ -102,10 +104,11 @@ def _suspicions(
     """Each neighbour's rescaling and echo, as shares of their limits."""
     # Honest pulls lie along an axis by chance in few dimensions, and change a model's norm where
     # models are still far apart.
-    chance, apart = 2 / sqrt(dimensions), apart.nan_to_num(1.0).clamp(max=1)
+    chance, apart = 2 / sqrt(dimensions), apart.nan_to_num(1.0)
     sparse = _SPARSE_RESCALING / others.sum(dim=1, keepdim=True).square()
+    widening = (apart / 2 + sparse).clamp(max=_WIDEST)
     return (
-        others * leaning[:, 0].abs() / (_RESCALING + chance + apart / 2 + sparse),
+        others * leaning[:, 0].abs() / (_RESCALING + chance + widening),
         others * leaning[:, 1] / (_ECHO + chance),
     )
 
