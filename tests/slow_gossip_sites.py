@@ -122,14 +122,11 @@ def test_no_round_is_lost_with_the_serverapp_or_the_superlink(slow, tmp_path):
 def test_a_silent_site_and_a_full_disk_do_not_stop_the_run(slow, tmp_path):
     run = Run(slow, tmp_path, {"rounds": 160})
     folder = max(slow.site("site4").state.glob("gossip-*"), key=lambda f: f.stat().st_mtime)
-    saved = (folder / "checkpoint.pt").read_bytes()
     [worker] = slow.hosts["site4"].processes(WORKER)
-    mounts = ["nsenter", f"--target={worker.pid}", "--mount"]
-    fill = 'mount -t tmpfs -o size=$(wc -c <"$0") full "$1" && cp "$0" "$1"'
-    (tmp_path.parent / "checkpoint.pt").write_bytes(saved)
-    subprocess.run(
-        [*mounts, "sh", "-c", fill, tmp_path.parent / "checkpoint.pt", folder], check=True
-    )
+    # A disk that the checkpoint fills, mounted for that host alone.
+    fill = 'cd "$0" && mount -t tmpfs -o size=$(wc -c <$1) full "$0" && cp $1 "$0"'
+    on_host = ["nsenter", f"--target={worker.pid}", "--mount", "sh", "-c"]
+    subprocess.run([*on_host, fill, folder, "checkpoint.pt"], check=True)
     slow.hosts["site3"].signal(WORKER, signal.SIGSTOP)
     try:
         rounds = run.finish()["site_rounds"]

@@ -75,17 +75,15 @@ class _Peer:
         self._config, self._leg, self._task = config, leg, config.task()
         self._folder = site.state / site_folder(leg.run)
         self._checkpoint = self._folder / "checkpoint.pt"
-        saved = self._load()
-        # The run's seed is no secret from the neighbours. This one outlives a change of key.
-        self._seed = saved["seed"] if saved else derive_seed(config.seed, site.peer_key)
+        seed = derive_seed(config.seed, site.peer_key)  # the neighbours know the run's seed
         # The only node that a site knows to be honest is itself.
         network = Network(seat.edges, np.array([seat.node]))
-        self._nodes = Nodes(replace(config.protocol(network), seed=self._seed), network.honest)
+        self._nodes = Nodes(replace(config.protocol(network), seed=seed), network.honest)
         inbound = network.into(network.honest)[1:]
         self._inbound = dict(zip(seat.edges.senders[inbound].tolist(), inbound, strict=True))
         self._reports: dict[int, Report] = {}
         """Those that the server has not yet recorded."""
-        if saved:
+        if saved := self._load():
             self._nodes.progress = wire.read_progress(from_tensors(saved["progress"]), self._nodes)
             reports = Answer.model_validate_json(saved["reports"]).reports
             self._reports = {stop: report for stop, report in reports.items() if stop > leg.done}
@@ -130,7 +128,6 @@ class _Peer:
         file = model_bytes(task.classifier, task.schema, model)
         replace_file(self._folder / "model.safetensors", file, private=True)
         saved = {
-            "seed": self._seed,
             "progress": to_tensors(wire.write_progress(self._nodes)),
             "reports": Answer(reports=self._reports).model_dump_json(),
         }

@@ -50,6 +50,7 @@ class PeerDriver:
         self._stops_a_leg = 1
         self._unrecorded: dict[int, Reports] = {}
         """For each stop, each site's report."""
+        self._seconds_a_stop = 0.0
         self._failures: dict[int, str] = {}
         """Why sites gave no answer in the latest leg."""
 
@@ -59,7 +60,9 @@ class PeerDriver:
 
     def advance(self, last: Checkpoint) -> tuple[Checkpoint, dict[str, Any]]:
         if not self._unrecorded:
+            began = time.monotonic()
             self._play_leg(last)
+            self._seconds_a_stop = (time.monotonic() - began) / len(self._unrecorded)
         stop = min(self._unrecorded)
         reports = self._unrecorded.pop(stop)
         shifts = defaultdict(list)
@@ -221,6 +224,7 @@ class PeerDriver:
                 refused[sender].update(reasons)
         names, shown = self._sites.names, {"accuracy", "played", "turned_away"}
         return {
+            "seconds": round(self._seconds_a_stop, 4),
             "accuracy": _median(report.accuracy for report in reports.values()),
             "offered": dict(sorted(offered.items())),
             "refused": {n: dict(reasons) for n, reasons in sorted(refused.items()) if reasons},
