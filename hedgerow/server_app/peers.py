@@ -226,6 +226,7 @@ class PeerDriver:
         return {
             "seconds": round(self._seconds_a_stop, 4),
             "accuracy": _median(report.accuracy for report in reports.values()),
+            "evaluation": "sites",
             "offered": dict(sorted(offered.items())),
             "refused": {n: dict(reasons) for n, reasons in sorted(refused.items()) if reasons},
             "sites": {names[site]: r.model_dump(include=shown) for site, r in reports.items()},
