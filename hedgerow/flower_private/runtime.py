@@ -1,11 +1,14 @@
 """Takes a SuperNode's messages in one long process, where `flower-superexec` starts one each."""
 
 import time
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 from flwr.app import Context, Message
 from flwr.common.constant import SubStatus
+from flwr.proto.message_pb2 import PullObjectRequest, PullObjectResponse
 from flwr.proto.runtime_pb2 import AcquireTaskRequest
 from flwr.supercore.constant import TaskType
 from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
@@ -17,36 +20,61 @@ from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, 
 
 _POLL_SECONDS = 0.25
 
+Answer = Callable[[Message, Context], Message]
 
-def serve_node(port: int, secret: bytes, answer: Callable[[Message, Context], Message]) -> NoReturn:
+
+class _AbandonedError(Exception):
+    """The SuperNode has gone on to another message."""
+
+
+class _Task(RuntimeHttpClient):
+    is_superseded: Callable[[], bool]
+
+    def PullObject(self, request: PullObjectRequest) -> PullObjectResponse:  # noqa: N802
+        """If a run ends while its message is arriving, Flower would wait on it for over an hour."""
+        while (part := super().PullObject(request)).object_found and not part.object_available:
+            if self.is_superseded():
+                raise _AbandonedError
+            time.sleep(_POLL_SECONDS)
+        return part
+
+
+def serve_node(port: int, secret: bytes, answer: Answer) -> NoReturn:
     """Answer every message of the SuperNode on this port. The run's FAB is never opened."""
     signing = SuperExecAuthHttpInterceptor(
         master_secret=secret, protected_methods={"/flwr.proto.Runtime/AcquireTask"}
     )
-    request = AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP])
-    with _client(port, signing) as node:
-        while True:
-            token = node.AcquireTask(request).token
-            time.sleep(_POLL_SECONDS)  # a task appears a moment before its message does
-            if token:
-                with _client(port, RuntimeTokenHttpInterceptor(token)) as task:
-                    _perform(task, answer)
+    node, tokens = _connect(port, signing), deque[str]()
+
+    def has_task() -> bool:
+        request = AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP])
+        if token := node.AcquireTask(request).token:
+            tokens.append(token)
+        return bool(tokens)
+
+    while True:
+        waiting = has_task()
+        time.sleep(_POLL_SECONDS)  # a task appears a moment before its message does
+        if waiting:
+            with _connect(port, RuntimeTokenHttpInterceptor(tokens.popleft())) as task:
+                task.is_superseded = has_task
+                _perform(task, answer)
 
 
-def _perform(task: RuntimeHttpClient, answer: Callable[[Message, Context], Message]) -> None:
+def _perform(task: _Task, answer: Answer) -> None:
     heartbeat = HeartbeatSender(make_task_heartbeat_fn_http(task))
     heartbeat.start()
-    message, context, _run, _fab = pull_task_input(task)
-    push_message(task, answer(message, context), context)
+    context, status = None, SubStatus.FAILED
+    with suppress(_AbandonedError):
+        message, context, _run, _fab = pull_task_input(task)
+        push_message(task, answer(message, context), context)
+        status = SubStatus.COMPLETED
     heartbeat.stop()
-    push_task_output(task, context, SubStatus.COMPLETED, "")
+    push_task_output(task, context, status, "")
 
 
-def _client(port: int, interceptor: ProtobufClientInterceptor) -> RuntimeHttpClient:
-    return RuntimeHttpClient.from_server_address(
-        f"127.0.0.1:{port}",
-        True,
-        None,
-        [interceptor],
-        retry_invoker=make_simple_http_retry_invoker(),
+def _connect(port: int, interceptor: ProtobufClientInterceptor) -> _Task:
+    retrying = make_simple_http_retry_invoker()
+    return _Task.from_server_address(
+        f"127.0.0.1:{port}", True, None, [interceptor], retry_invoker=retrying
     )

@@ -2,15 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, InvalidStateError, wait
+from contextlib import suppress
+from math import inf
 from threading import Thread
 
 from flwr.app import Error, Message
 from flwr.serverapp import Grid
 
 from hedgerow.grid import SynchronousGrid
-
-_FOREVER = 10 * 24 * 3600.0  # far beyond the life of any Flower message
 
 
 class Asked:
@@ -29,42 +29,51 @@ class Asked:
         lost: Callable[[], str | None] = lambda: None,
     ) -> None:
         self._grid, self._message, self._poll, self._lost = grid, message, poll, lost
-        self._deadline = time.monotonic() + (timeout or _FOREVER)
+        self._deadline = time.monotonic() + (timeout or inf)
         self._reply: Future[Message | None] = Future()
         if key := next(iter(grid.push_messages([message])), None):
             Thread(target=self._watch, args=[key], daemon=True).start()
         else:
-            self._reply.set_result(None)
+            self._settle(None)
 
     def done(self) -> bool:
-        return self._reply.done() or time.monotonic() >= self._deadline
+        if not self._reply.done():
+            if time.monotonic() >= self._deadline:
+                self._settle(None)
+            elif reason := self._lost():
+                self._settle(self._failed(reason))
+        return self._reply.done()
 
     def wait(self, until: float) -> bool:
         """Return whether it is done by this time of `time.monotonic`."""
-        wait([self._reply], min(until, self._deadline) - time.monotonic())
-        return self.done()
+        while not self.done() and (left := until - time.monotonic()) > 0:
+            wait([self._reply], min(left, self._poll))
+        return self._reply.done()
 
     def reply(self) -> Message | None:
         """Wait for it. None stands for no reply in time."""
-        self.wait(self._deadline)
-        return self._reply.result() if self._reply.done() else None
+        self.wait(inf)
+        return self._reply.result()
+
+    def _settle(self, reply: Message | None) -> None:
+        with suppress(InvalidStateError):  # the first outcome stands
+            self._reply.set_result(reply)
 
     def _watch(self, key: str) -> None:
         try:
-            reply = None
-            while time.monotonic() < self._deadline and (reply := self._pull(key)) is None:
-                time.sleep(self._poll)
-            self._reply.set_result(reply)
+            while not self.done():
+                if (reply := self._pull(key)) is None:
+                    time.sleep(self._poll)
+                else:
+                    self._settle(reply)
         except BaseException as error:  # as which Flower raises that the run was stopped
-            self._reply.set_exception(error)
+            with suppress(InvalidStateError):
+                self._reply.set_exception(error)
 
     def _pull(self, key: str) -> Message | None:
-        lost = self._lost()
         try:
             answer = next(iter(self._grid.pull_messages([key])), None)
-            if answer is None:
-                return self._failed(lost) if lost else None
-            return answering(self._message, answer)
+            return None if answer is None else answering(self._message, answer)
         except Exception as error:  # Flower raises whatever unpacking a sender's bytes raises
             self._grid.get_node_ids()  # if the grid is at fault and not the sender, this raises
             return self._failed(f"its reply is unreadable: {error!r}")
