@@ -156,6 +156,43 @@ def test_delay_and_loss_change_nothing(bed, tmp_path, run):
     Going(bed, tmp_path, rounds=2).ends(0).equals_its_simulation(run)
 
 
+def restart_with(bed, name, folder, code):
+    """Have each of a site's processes run this code first."""
+    host = bed.hosts[name]
+    (folder / "sitecustomize.py").write_text(code)
+    host.signal("deploy start", signal.SIGTERM)
+    await_that(lambda: not host.processes(), "the site to stop")
+    path = os.pathsep.join([str(folder), *sys.path])
+    host.start("env", f"PYTHONPATH={path}", "hedgerow", "deploy", "start", bed.site(name).folder)
+
+
+SLOW_TO_CONFIRM = """
+import pathlib, sys, time
+if "hedgerow.flower_private.supernode" in sys.orig_argv:
+    from flwr.supernode.fleet_http_client import FleetHttpClient
+    confirm, folder = FleetHttpClient.ConfirmMessageReceived, pathlib.Path(__file__).parent
+
+    def held(client, request):
+        (folder / "held").touch()
+        while not (folder / "go").exists():
+            time.sleep(0.1)
+        return confirm(client, request)
+
+    FleetHttpClient.ConfirmMessageReceived = held
+"""
+
+
+def test_a_run_that_ends_as_a_message_arrives_leaves_the_site_sound(bed, tmp_path):
+    restart_with(bed, "site1", tmp_path, SLOW_TO_CONFIRM)
+    keys = {"defense.name": "fedavg", "rounds": 1, "sites": "site1", "timeout": 300.0}
+    first = bed.submit(keys)
+    await_that((tmp_path / "held").exists, "a message")
+    first.send_signal(signal.SIGINT)
+    first.wait(PATIENCE)
+    (tmp_path / "go").touch()
+    assert "refused 0 of 1" in bed.run(keys).stdout
+
+
 # The SuperLink checks a reply's envelope, while the ServerApp is handed the sender in its body.
 FORGER = """
 import sys
@@ -178,14 +215,8 @@ if {worker!r} in sys.orig_argv:
 
 
 def test_a_reply_with_a_forged_sender_counts_against_the_forger(bed, tmp_path):
-    victim, forger = (bed.site("site1").state / "node").read_text(), bed.hosts["site2"]
-    (tmp_path / "sitecustomize.py").write_text(FORGER.format(worker=WORKER, victim=victim))
-    forger.signal("deploy start", signal.SIGTERM)
-    await_that(lambda: not forger.processes(), "the site to stop")
-    path = os.pathsep.join([str(tmp_path), *sys.path])
-    forger.start(
-        "env", f"PYTHONPATH={path}", "hedgerow", "deploy", "start", bed.site("site2").folder
-    )
+    victim = (bed.site("site1").state / "node").read_text()
+    restart_with(bed, "site2", tmp_path, FORGER.format(worker=WORKER, victim=victim))
     bed.run({"defense.name": "fedavg", "rounds": 1, "out": str(tmp_path / "run")})
     [line] = Finished(tmp_path / "run").rounds
     assert line["admitted"] == [0, 1]

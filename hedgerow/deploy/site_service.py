@@ -68,13 +68,17 @@ def _last_node(site: Site) -> int:
     return int(record.read_text()) if record.exists() else 0
 
 
+def _module(name: str) -> list[str]:
+    return [sys.executable, "-P", "-m", name]  # without the bundle on the path of imports
+
+
 def _start(site: Site, children: Children) -> None:
     port, settings = free_port(), site.settings
     replace_file(site.state / WORKER_SECRET, secrets.token_bytes(32), private=True)
     children.start(
         "SuperNode",
         [
-            "flower-supernode",
+            *_module("hedgerow.flower_private.supernode"),
             f"--superlink={settings.server}",
             f"--root-certificates={AUTHORITY}",
             f"--auth-supernode-private-key={NODE_KEY}",
@@ -85,6 +89,6 @@ def _start(site: Site, children: Children) -> None:
             f'--node-config={NODE_CONFIG_KEY}="."',
         ],
     )
-    children.start("worker", [sys.executable, "-P", "-m", "hedgerow.client_app.worker", str(port)])
+    children.start("worker", [*_module("hedgerow.client_app.worker"), str(port)])
     children.await_port(port)
     processes.announce(site, port, f"{settings.name} is up, for the server at {settings.server}")
