@@ -190,13 +190,14 @@ def _shortfall(runs: list[Summary], oracles: list[Summary]) -> str:
 def trusted(study: Study) -> None:
     """Three attackers in five, against a server with 100 examples."""
     defenses = {"specshield": _rule("specshield"), "fltrust": _rule("fltrust")}
-    attacks = ("label-flip", "label-merge", "train-then-poison", "searched unit", "searched std")
+    names = ("label-flip", "label-merge", "train-then-poison", "searched unit", "searched std")
+    attacks = {name: ATTACKS[name] for name in names} | {"idle": _attack("scale", factor=0.01)}
     rows = []
     for data in DATA:
         changes = {"data.name": data}
         cells = {
             (name, attack): [
-                cell(keys | {"defense.root-size": 100}, ATTACKS[attack], 0.6, seed, changes)
+                cell(keys | {"defense.root-size": 100}, attacks[attack], 0.6, seed, changes)
                 for seed in CONFIRMING_SEEDS
             ]
             for (name, keys), attack in product(defenses.items(), attacks)

@@ -86,6 +86,15 @@ def test_a_refused_client_finds_its_way_back_and_a_pause_does_not_pay():
     assert refused[1] == refused[2] == refused[4] == {0}
 
 
+def test_the_usual_size_follows_a_fall_in_the_learning_rate():
+    rule, state = DEFENSES["specshield"]().without_probes(), {}
+    for number, rate in enumerate([1.0] + [0.1] * 20, start=1):
+        updates = rate * HONEST * torch.tensor([20 if number > 20 else 1] + [1] * 11)[:, None]
+        outcome = judge(rule, updates, round=number, state=state)
+        state = outcome.state
+    assert refused_by(outcome) == {0}
+
+
 def test_clients_that_left_are_forgotten():
     rule, state = DEFENSES["specshield"]().without_probes(), {}
     layout = Layout.of({"w": HONEST[0].numpy()})
@@ -170,6 +179,12 @@ def test_a_trusted_set_overrules_a_majority_that_flips_labels(run):
     keys = {"rounds": 8, "attack.name": "label-flip", "attack.fraction": 0.6}
     assert run(keys | {"defense.root-size": 100}).summary["accuracy"] > 0.85
     assert run(keys).summary["accuracy"] < 0.5
+
+
+def test_an_idle_majority_cannot_set_the_size_against_a_trusted_set(run):
+    keys = {"rounds": 8, "attack.name": "scale", "attack.factor": 0.01, "attack.fraction": 0.6}
+    keys |= {"attack.probe-aware": True, "attack.claim": 10**6, "defense.root-size": 100}
+    assert run(keys).summary["accuracy"] > 0.85
 
 
 def test_a_backdoor_in_the_frequencies_is_refused_as_one(run):

@@ -43,9 +43,8 @@ def say_of(accord: Tensor) -> Tensor:
 def coefficients(scene: Scene, core: Tensor, say: Tensor, debt: Tensor) -> Tensor:
     """The factor of each update in the aggregate."""
     inside = core > 0
-    typical_count = scene.claimed[inside].median()
     repute = say**4 * (1 - debt).clamp(min=0)
-    counts = (scene.claimed / typical_count).minimum(1 + (_CAP_WEIGHT - 1) * repute)
+    counts = scene.claimed.clamp(min=LEAST_SAY).minimum(1 + (_CAP_WEIGHT - 1) * repute)
 
     shrink = shrinkage(scene.norms, CLIP_NORM * scene.usual)
     # An update with nothing in it would only water the others down.

@@ -1,6 +1,6 @@
 """One round's updates, as the second line sees them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from hedgerow.seeds import torch_generator
 
 # Multiples of the usual size.
 _REFUSE_NORM, _FITTED = 10.0, 0.25
+_FALL = 0.85  # the usual size may always fall so far in a round
 
 
 @dataclass(frozen=True)
@@ -23,18 +24,25 @@ class Scene:
     norms: Tensor
     usual: Tensor
     claimed: Tensor
+    """Example counts, as multiples of one that some honest client reaches."""
     oversized: Tensor
     likeness: Likeness | None
     """None for a model without a weight matrix."""
     first_layer: Tensor | None
 
     @classmethod
-    def of(cls, inbox: Inbox, context: Context, absent: list[float], before: Tensor) -> "Scene":
-        """`before` is the usual size in an earlier round, or NaN."""
+    def of(
+        cls, inbox: Inbox, context: Context, absent: list[float], before: Tensor, honest: float
+    ) -> "Scene":
+        """`before` is an earlier usual size, or NaN. At least the share `honest` is honest."""
         gram = inbox.gram()[0].cpu()
         norms = gram.diagonal().sqrt()
         usual = _usual(torch.cat([norms, norms.new_tensor(absent)]), before)
-        oversized = norms > _REFUSE_NORM * usual
+        surely_honest = norms.quantile(1 - honest, interpolation="lower")
+        oversized = norms > _REFUSE_NORM * (
+            usual if honest >= 0.5 else usual.maximum(surely_honest)
+        )
+        claimed = inbox.weights[0].cpu().double()
 
         rows, scales = inbox.sources[0].cpu(), norms.new_zeros(len(inbox.updates))
         scales[rows] = (~oversized / norms).nan_to_num(0.0, 0.0)
@@ -44,11 +52,14 @@ class Scene:
             gram.where(~(oversized[:, None] | oversized), 0.0),
             norms,
             usual,
-            inbox.weights[0].cpu().double(),
+            claimed / claimed.quantile(honest, interpolation="lower"),
             oversized,
             compare(sketches, generator) if sketches else None,
             sketches[0].cpu() if sketches else None,
         )
+
+    def sized_by(self, clients: Tensor, before: Tensor) -> "Scene":
+        return replace(self, usual=_usual(self.norms[clients > 0], before))
 
     @property
     def agreement(self) -> Tensor:
@@ -57,5 +68,6 @@ class Scene:
 
 def _usual(norms: Tensor, before: Tensor) -> Tensor:
     """The median norm. Clients whose data is already fitted must not pull it to nothing."""
-    busy = norms[norms > _FITTED * before]
-    return usual_size(norms).fmax(before.minimum(busy.median()) if len(busy) else before)
+    busy, floor = norms[norms > _FITTED * before], _FALL * before
+    median = usual_size(norms) if norms.any() or floor.isnan() else floor
+    return median.fmax(floor.minimum(busy.median()) if len(busy) else floor)

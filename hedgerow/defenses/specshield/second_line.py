@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hedgerow.defenses.base import Context
-from hedgerow.defenses.geometry import cosines, shrinkage
+from hedgerow.defenses.geometry import cosines, shrinkage, usual_size
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.specshield import consensus, influence, trusted
 from hedgerow.defenses.specshield.influence import LEAST_SAY
@@ -76,7 +76,8 @@ class SecondLine:
         `absent` holds the last norms of proven clients outside this round's sample, in which a
         minority of attackers can be the majority.
         """
-        scene = Scene.of(inbox, context, absent, past.yardstick.nanmedian())
+        before, honest = past.yardstick.nanmedian(), 1 / trusted.GROUP if context.evaluate else 0.5
+        scene = Scene.of(inbox, context, absent, before, honest)
         suspicion = self._triggered(scene).fmax(_MEMORY * past.suspicion)
         barred = scene.oversized | (suspicion > _SUSPECTED)
         credit = _credit(scene, inbox, context, past.credit)
@@ -89,6 +90,8 @@ class SecondLine:
         votes = influence.votes_of(scene.gram, room)
         if len(core) >= _FEWEST:
             core, latest = _measure(scene, votes, barred, debt, credit)
+        if context.evaluate:
+            scene = scene.sized_by(core, before)
         accord = _faded(past.accord, latest.clamp(-1, 1.5))
 
         say = influence.say_of(accord)
@@ -120,9 +123,9 @@ def _credit(scene: Scene, inbox: Inbox, context: Context, past: Tensor) -> Tenso
     """NaN where the server has no trusted set."""
     if (evaluate := context.evaluate) is None:
         return torch.full_like(past, torch.nan)
-    shrink = shrinkage(scene.norms, influence.CLIP_NORM * scene.usual)
 
     def loss_after(shares: Tensor) -> float:
+        shrink = shrinkage(scene.norms, influence.CLIP_NORM * usual_size(scene.norms[shares > 0]))
         step = inbox.combine((shrink * shares).to(inbox.weights))[0]
         return evaluate(context.reference + step)[0]
 
