@@ -84,8 +84,10 @@ def _measure(scratch: Path, seeds: int, workers: int) -> None:
     from hedgerow.server_app import in_process
 
     in_process.run_in_process = partial(counted_run, loads)
+    command = ["sweep", str(grid), f"--out={out}", f"--workers={workers}"]
     with redirect_stdout(sys.stderr):
-        app(["sweep", str(grid), f"--out={out}", f"--workers={workers}"], standalone_mode=False)
+        if status := app(command, standalone_mode=False):
+            sys.exit(status)
     wall = time.perf_counter() - began
     cpu = time.process_time() - cpu_began + sum(others.values())
 
