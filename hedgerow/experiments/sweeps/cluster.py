@@ -81,6 +81,7 @@ def unobtrusive(home: str) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),  # it would move with the home folder
         "RAY_TMPDIR": home,
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",  # Ray would put the cells behind every other program
         _LOOPBACK: "0",
     }
 
