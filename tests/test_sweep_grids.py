@@ -94,19 +94,21 @@ def test_a_cell_is_named_after_what_its_data_holds(tmp_path):
     copy.write_text("1")
     assert name(first) == name(copy)
     own, public = name(tmp_path, "images"), name(tmp_path)
-    copy.write_text("22")
+    copy.write_text("2")
     assert name(first) != name(copy)
     assert name(tmp_path, "images") != own
     assert name(tmp_path) == public
 
 
-def test_a_cell_is_named_after_its_models_source_and_nothing_beside_it(tmp_path):
+@pytest.mark.parametrize("source", ["nets.py", "nets/__init__.py"])
+def test_a_cell_is_named_after_its_models_source_and_nothing_beside_it(source, tmp_path):
+    (tmp_path / "nets").mkdir()
     keys = {"model.name": "nets:build", "model.path": str(tmp_path)}
-    (tmp_path / "nets.py").write_text("width = 1")
+    (tmp_path / source).write_text("width = 1")
     before = names(TIED, keys)
     (tmp_path / "notes.txt").touch()
     assert names(TIED, keys) == before
-    (tmp_path / "nets.py").write_text("width = 2")
+    (tmp_path / source).write_text("width = 2")
     assert not set(names(TIED, keys)) & set(before)
 
 

@@ -17,8 +17,10 @@ from hedgerow.cli import app
 from hedgerow.experiments.run_folder import RunFolder
 from hedgerow.experiments.sweep_folder import CellFolder, read_sweep
 from hedgerow.experiments.sweeps import parcels
+from hedgerow.experiments.sweeps.cluster import Placement
+from hedgerow.experiments.sweeps.conduct import conduct
 from hedgerow.experiments.sweeps.grid import read_grid
-from hedgerow.experiments.sweeps.plan import plan
+from hedgerow.experiments.sweeps.plan import cell_of, plan
 from hedgerow.experiments.sweeps.worker import Worker
 from hedgerow.server_app.in_process import run_in_process
 from tests.conftest import Finished
@@ -160,6 +162,19 @@ def test_a_folder_that_changes_while_it_is_read_is_read_again(tmp_path):
 
     with patch.object(Path, "read_bytes", read_and_change):
         assert parcels.pack(tmp_path) == {"a": b"newer", "b": b"newer"}
+
+
+def test_what_was_left_out_of_a_table_is_said_once(tmp_path, capsys):
+    table = tmp_path / "table.csv"
+    table.write_text("x,label\n" + "".join(f"{i % 7 / 4},{i % 2}\n" for i in range(40)) + "7,\n")
+    keys = TINY | {"data.name": "table", "data.path": str(table), "clients": 5}
+    cells = [cell_of(keys | {"defense.name": "median", "seed": seed}, {}) for seed in (1, 2)]
+    attempt = worker().begin(cells[0].keys, CellFolder(tmp_path, cells[0].name).path, 60).attempt
+    for cell in cells:
+        CellFolder(tmp_path, cell.name).record(attempt)
+    with patch("hedgerow.experiments.sweeps.conduct.run_cells", return_value=(c for c in cells)):
+        conduct(tmp_path, cells, run_in_process, Placement(), {})
+    assert capsys.readouterr().out.count("no label") == 1
 
 
 def test_an_address_where_nobody_listens_is_refused_at_once(tmp_path):

@@ -49,6 +49,8 @@ class Attempt:
     worker: str | None = None
     seconds: float = 0.0
     cpu_seconds: float = 0.0
+    warnings: tuple[str, ...] = ()
+    """What its worker said on reading the data, which only a worker's first cell does."""
 
 
 class CellFolder:

@@ -31,14 +31,19 @@ def conduct(
     columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     bar = Progress("cells", *columns, console=console, disable=not console.is_terminal)
     causes: Counter[str] = Counter()
+    warned: set[str] = set()
     with bar, closing(run_cells(out, left, run, placement, copies)) as ended:
         task = bar.add_task("", total=total, completed=total - len(left))
         for number, cell in enumerate(ended, start=total - len(left) + 1):
             folder = CellFolder(out, cell.name)
+            assert folder.attempt
+            for warning in sorted(set(folder.attempt.warnings) - warned):
+                console.print(f"note: {warning}", style="yellow")
+                warned.add(warning)
             failed = folder.status == "failed"
             console.print(f"{number}/{total}  {_line(cell, folder)}", style="red" if failed else "")
             bar.advance(task)
-            if failed and folder.attempt:
+            if failed:
                 causes[str(folder.attempt.error)] += 1
     if causes:
         listed = "".join(f"\n  {n} x {cause}" for cause, n in causes.most_common(_MAX_CAUSES))

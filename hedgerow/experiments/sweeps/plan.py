@@ -14,6 +14,7 @@ from hedgerow.experiments.origin import FREE_ON_RESUME
 from hedgerow.experiments.sweep_folder import Cell, Sweep
 from hedgerow.experiments.sweeps.grid import Grid, Labels, describe, spell
 from hedgerow.tasks.datasets import OWN_DATA
+from hedgerow.tasks.sources.files import list_files
 
 
 def plan(grid: Grid, only: Sequence[str] = ()) -> tuple[Sweep, list[Cell]]:
@@ -62,18 +63,20 @@ def _inputs(keys: Keys) -> dict[str, str]:
     """Stand-ins for the files that a cell reads, so that it runs again when one of them changes."""
     paths = {key: Path(value) for key, value in keys.items() if key.endswith("path")}
     if "model.path" in paths:
-        module = keys["model.name"].partition(":")[0]
-        paths["model.path"] /= f"{module.replace('.', '/')}.py"
+        module = paths["model.path"].joinpath(*keys["model.name"].partition(":")[0].split("."))
+        package = module / "__init__.py"
+        paths["model.path"] = package if package.is_file() else module.with_suffix(".py")
     return {key: _content(path, keys["data.name"] in OWN_DATA) for key, path in paths.items()}
 
 
 @cache
 def _content(path: Path, is_own: bool) -> str:
-    with suppress(OSError):  # the cell will report it, unless a cluster's nodes hold the file
+    # The cell will report a fault, unless a cluster's nodes hold the file.
+    with suppress(OSError, HedgerowError):
         if path.is_file():
             with path.open("rb") as stream:
                 return file_digest(stream, "sha256").hexdigest()
         if is_own:  # a public data set never changes, though its folder may hold much else
-            listing = sorted((str(f), f.stat().st_size) for f in path.rglob("*") if f.is_file())
-            return sha256(json.dumps([str(path), listing]).encode()).hexdigest()
+            listing = [(file.parts, sha256(file.read()).hexdigest()) for file in list_files(path)]
+            return sha256(json.dumps(listing).encode()).hexdigest()
     return str(path)

@@ -1,12 +1,15 @@
 """A process that runs one cell after another, and so keeps its imports and its data."""
 
+import logging
 import os
 import socket
+import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +19,7 @@ from hedgerow.errors import HedgerowError, NobodyAdmittedError
 from hedgerow.experiments.dotted import Keys
 from hedgerow.experiments.sweep_folder import Attempt, Status
 from hedgerow.experiments.sweeps.parcels import Parcel, pack, unpack
+from hedgerow.tasks.sources.base import log as data_log
 
 Run = Callable[[Keys], None]
 
@@ -58,7 +62,9 @@ class Worker:
     def _try(self, keys: Keys, folder: Path) -> Attempt:
         began, cpu_began = time.perf_counter(), time.process_time()
         status: Status = "completed"
-        cause = None
+        cause, heard = None, BufferingHandler(sys.maxsize)
+        heard.setLevel(logging.WARNING)
+        data_log.addHandler(heard)
         try:
             with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
                 self._run(keys | {"out": str(folder), "resume": True})
@@ -69,4 +75,7 @@ class Worker:
         except (Exception, SystemExit) as error:
             status, cause = "failed", repr(error)
         seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began
-        return Attempt(status, cause, f"{socket.gethostname()}:{os.getpid()}", seconds, cpu_seconds)
+        data_log.removeHandler(heard)
+        warnings = tuple(record.getMessage() for record in heard.buffer)
+        worker = f"{socket.gethostname()}:{os.getpid()}"
+        return Attempt(status, cause, worker, seconds, cpu_seconds, warnings)
