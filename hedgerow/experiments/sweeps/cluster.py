@@ -94,16 +94,19 @@ def _start(workers: int | None, scratch: str) -> None:
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex())
     import ray
 
-    with patch.dict(os.environ, unobtrusive(scratch)):
-        ray.init(
-            "local",
-            num_cpus=workers,
-            num_gpus=torch.cuda.device_count(),
-            include_dashboard=False,
-            object_store_memory=2**27,  # cells write to their folders, and send next to nothing
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-        )
+    try:
+        with patch.dict(os.environ, unobtrusive(scratch)):
+            ray.init(
+                "local",
+                num_cpus=workers,
+                num_gpus=torch.cuda.device_count(),
+                include_dashboard=False,
+                object_store_memory=2**27,  # cells write to their folders, and send next to nothing
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+            )
+    except Exception as error:  # on an overloaded machine it gives up after 30 s, with just that
+        raise HedgerowError(f"Ray did not start: {error}") from error
 
 
 def _join(address: str) -> None:
