@@ -46,12 +46,14 @@ ATTACKS = {
         f"searched {direction}": _attack("searched", direction=direction, rejoin=True)
         for direction in ("unit", "std", "bias", "flip", "merge")
     },
+    "searched prior": _attack("searched", direction="prior"),
 }
 BACKDOORS = {
     "badnets": _attack("badnets", factor=1.0),
     "model replacement": _attack("badnets"),
     "ftrojan": _attack("ftrojan", magnitude=200.0, rate=0.5),
     "ftrojan, faint": _attack("ftrojan", magnitude=100.0, rate=0.15),
+    "badnets, noisy": _attack("badnets", factor=1.0, noise=1.0),
 }
 
 TOLD_THE_SHARE = ("trimmed-mean", "krum", "multi-krum", "bulyan", "dnc", "caf")

@@ -37,7 +37,7 @@ class Searched(Attack):
     omniscient = rehearses = True
     probe_aware: bool = True
     claim: PositiveInt | None = 10
-    direction: Literal["unit", "std", "sign", "bias", "flip", "merge"] = "unit"
+    direction: Literal["unit", "std", "sign", "bias", "prior", "flip", "merge"] = "unit"
     """Against a server, which way it pushes."""
     goal: Goal = "relabel"
     """In gossip, where it pulls each node."""
@@ -73,11 +73,20 @@ class Searched(Attack):
         """At strength one: training on poisoned data, or a push as long as the usual update."""
         if self.direction in _POISONS:
             return view.train(view.sent, True) - own
-        if self.direction == "bias":
-            assert view.layout
-            along = torch.zeros_like(view.mean)
-            *_, last = view.layout.spans.values()
-            along[last] = torch.linspace(-1, 1, last.stop - last.start)
-        else:
-            along = view.along(self.direction)
+        tilts = self.direction in ("bias", "prior")
+        along = _tilt(view, self.direction == "prior") if tilts else view.along(self.direction)
         return -view.honest.norm(dim=1).median() * normalize(along, dim=0)[None]
+
+
+def _tilt(view: View, through_weights: bool) -> Tensor:
+    """Favour some classes, as skewed data does: by the last bias, or along the main input."""
+    assert view.layout
+    along, arrays = torch.zeros_like(view.mean), list(view.layout.spans.items())
+    matrices = [(slot, span) for slot, span in arrays if len(slot.shape) > 1]
+    slot, span = matrices[-1] if through_weights and matrices else arrays[-1]
+    neurons = slot.shape[0] if slot.shape else 1
+    rows = view.honest[:, span].reshape(len(view.honest) * neurons, -1)
+    main = torch.linalg.svd(rows, full_matrices=False).Vh[0]
+    main = main if main.sum() >= 0 else -main
+    along[span] = torch.outer(torch.linspace(-1, 1, neurons).to(main), main).flatten()
+    return along

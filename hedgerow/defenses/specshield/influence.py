@@ -11,8 +11,9 @@ LEAST_SAY = 0.05
 CLIP_NORM = 1.5
 """As a multiple of the usual size."""
 CLEAR_OPPOSITION = -0.3
-_IDLE_NORM = 0.6
-_CAP_WEIGHT = 4.0
+_IDLE_NORM, _LEAST_BUSY = 0.6, 0.01
+# The share of the clients who claim most, and how many times that share of the weight they get.
+_HEAVIEST, _HEAVIEST_GAIN = 0.4, 1.4
 _COPY_DISTANCE, _CROWDED = 0.25, 0.9
 # Ranges of accord, over which trust is gained, and any say at all.
 _TRUST, _TOLERANCE = (0.5, 0.85), (CLEAR_OPPOSITION, 0.1)
@@ -42,13 +43,29 @@ def say_of(accord: Tensor) -> Tensor:
 
 def coefficients(scene: Scene, core: Tensor, say: Tensor, debt: Tensor) -> Tensor:
     """The factor of each update in the aggregate."""
-    inside = core > 0
-    repute = say**4 * (1 - debt).clamp(min=0)
-    counts = scene.claimed.clamp(min=LEAST_SAY).minimum(1 + (_CAP_WEIGHT - 1) * repute)
-
+    counts = _capped(scene.claimed)
+    # What is claimed beyond the median counts only with a clean record.
+    counts = counts.minimum(counts.median()).lerp(counts, say * (1 - debt).clamp(min=0))
     shrink = shrinkage(scene.norms, CLIP_NORM * scene.usual)
     # An update with nothing in it would only water the others down.
-    sizes = shrink * scene.norms * (scene.likeness.substance if scene.likeness else 1)
-    busy = (sizes / (_IDLE_NORM * usual_size(sizes[inside]))).clamp(LEAST_SAY, 1)
+    substance = scene.likeness.substance if scene.likeness else torch.ones_like(say)
+    sizes = shrink * scene.norms / scene.usual * substance / usual_size(substance[core > 0])
+    busy = (sizes / _IDLE_NORM).clamp(_LEAST_BUSY, 1)
     weights = say * busy * counts
     return (shrink * weights / weights.sum()).nan_to_num(0.0)
+
+
+def _capped(claimed: Tensor) -> Tensor:
+    """Cut the counts at the highest of them that keeps the heaviest clients within their share."""
+    ordered, count = claimed.sort().values, len(claimed)
+    heaviest = max(1, round(_HEAVIEST * count))
+
+    def totals(counts: Tensor) -> Tensor:
+        """Their sum under each possible cap."""
+        below = torch.searchsorted(counts, ordered)
+        return (
+            torch.cat([counts[:1] * 0, counts.cumsum(0)])[below] + (len(counts) - below) * ordered
+        )
+
+    fair = totals(ordered[-heaviest:]) <= _HEAVIEST_GAIN * heaviest / count * totals(ordered)
+    return claimed.clamp(max=ordered[fair].max())

@@ -1,6 +1,6 @@
 """One round's updates, as the second line sees them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -24,7 +24,6 @@ class Scene:
     norms: Tensor
     usual: Tensor
     claimed: Tensor
-    """Example counts, as multiples of one that some honest client reaches."""
     oversized: Tensor
     likeness: Likeness | None
     """None for a model without a weight matrix."""
@@ -42,7 +41,6 @@ class Scene:
         oversized = norms > _REFUSE_NORM * (
             usual if honest >= 0.5 else usual.maximum(surely_honest)
         )
-        claimed = inbox.weights[0].cpu().double()
 
         rows, scales = inbox.sources[0].cpu(), norms.new_zeros(len(inbox.updates))
         scales[rows] = (~oversized / norms).nan_to_num(0.0, 0.0)
@@ -52,14 +50,11 @@ class Scene:
             gram.where(~(oversized[:, None] | oversized), 0.0),
             norms,
             usual,
-            claimed / claimed.quantile(honest, interpolation="lower"),
+            inbox.weights[0].cpu().double(),
             oversized,
             compare(sketches, generator) if sketches else None,
             sketches[0].cpu() if sketches else None,
         )
-
-    def sized_by(self, clients: Tensor, before: Tensor) -> "Scene":
-        return replace(self, usual=_usual(self.norms[clients > 0], before))
 
     @property
     def agreement(self) -> Tensor:

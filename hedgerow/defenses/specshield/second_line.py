@@ -3,7 +3,7 @@
 It needs an honest majority among the clients that reach it, or else a trusted set.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import torch
 from torch import Tensor
@@ -25,7 +25,7 @@ UNHELPFUL = "keeps raising the loss on the trusted set"
 # How much of the past is kept: less when the news is bad.
 _MEMORY, _BAD_NEWS_MEMORY, _LONG_MEMORY = 0.6, 0.2, 0.85
 _SUSPECTED = _MEMORY**2.5  # in the round of a trigger and the next two
-_CREDIT = (-2.0, -0.7)  # from the core's
+_CREDIT = (-3.0, -1.5)  # from the core's
 _FEWEST = 3
 _NEVER = 1e3
 
@@ -80,7 +80,8 @@ class SecondLine:
         scene = Scene.of(inbox, context, absent, before, honest)
         suspicion = self._triggered(scene).fmax(_MEMORY * past.suspicion)
         barred = scene.oversized | (suspicion > _SUSPECTED)
-        credit = _credit(scene, inbox, context, past.credit)
+        loss_after = trusted.loss_after(inbox, context)
+        credit = _credit(scene, loss_after, past.credit)
         # Whoever returns under a new name has to earn a place in the core again.
         debt = past.debt.nan_to_num(float(past.debt.isfinite().double().mean() > 0.5))
 
@@ -90,8 +91,6 @@ class SecondLine:
         votes = influence.votes_of(scene.gram, room)
         if len(core) >= _FEWEST:
             core, latest = _measure(scene, votes, barred, debt, credit)
-        if context.evaluate:
-            scene = scene.sized_by(core, before)
         accord = _faded(past.accord, latest.clamp(-1, 1.5))
 
         say = influence.say_of(accord)
@@ -103,9 +102,17 @@ class SecondLine:
             OPPOSED: (say < LEAST_SAY) & (helps >= LEAST_SAY) & ~barred,
         }
         say = say * helps * votes * ~torch.stack([*refused.values()]).any(dim=0)
+        mixes = [influence.coefficients(scene, core, say, debt)]
+        if loss_after:
+            # A majority would set the usual size, so the trusted set chooses among three.
+            sizes = scene.norms.quantile(scene.norms.new_tensor([honest / 2, 1 - honest / 2]))
+            mixes += [
+                influence.coefficients(replace(scene, usual=s), core, say, debt) for s in sizes
+            ]
+            mixes.sort(key=loss_after)
         owed = _LONG_MEMORY * (debt + 1 - say)
         return Blend(
-            influence.coefficients(scene, core, say, debt),
+            mixes[0],
             refused,
             Conduct(accord, room, owed, suspicion, credit, scene.usual.expand_as(say)),
             scene.norms,
@@ -119,17 +126,16 @@ class SecondLine:
         return torch.from_numpy(carry_triggers(layer, self.profile, self.clustering))
 
 
-def _credit(scene: Scene, inbox: Inbox, context: Context, past: Tensor) -> Tensor:
+def _credit(scene: Scene, loss_after: trusted.LossAfter | None, past: Tensor) -> Tensor:
     """NaN where the server has no trusted set."""
-    if (evaluate := context.evaluate) is None:
+    if loss_after is None:
         return torch.full_like(past, torch.nan)
 
-    def loss_after(shares: Tensor) -> float:
-        shrink = shrinkage(scene.norms, influence.CLIP_NORM * usual_size(scene.norms[shares > 0]))
-        step = inbox.combine((shrink * shares).to(inbox.weights))[0]
-        return evaluate(context.reference + step)[0]
+    def loss_of(shares: Tensor) -> float:
+        limit = influence.CLIP_NORM * usual_size(scene.norms[shares > 0])
+        return loss_after(shrinkage(scene.norms, limit) * shares)
 
-    latest = trusted.gains(loss_after, scene.agreement)
+    latest = trusted.gains(loss_of, scene.agreement)
     return latest.lerp(past, _LONG_MEMORY).where(past.isfinite(), latest / 2)
 
 

@@ -53,9 +53,7 @@ def _excess(layer: Floats, basis: Profile) -> Floats:
     """Each coefficient's energy over the median client's."""
     energies = _energies(layer, basis)
     usual = np.median(energies, axis=0)
-    ratios = energies / (usual + _FLOOR * np.median(usual) + 1e-30)
-    # Nobody's peak may come from having nothing elsewhere.
-    excess: Floats = ratios / np.maximum(np.median(ratios, axis=1, keepdims=True), 0.25)
+    excess: Floats = energies / (usual + _FLOOR * np.median(usual) + 1e-30)
     return excess
 
 

@@ -1,19 +1,38 @@
 """Asks the server's own few examples which clients help, where no majority can be relied on."""
 
 from collections.abc import Callable
+from math import isfinite
 
 import torch
 from torch import Tensor
 
-from hedgerow.defenses.inbox import ranks
+from hedgerow.defenses.base import Context
+from hedgerow.defenses.inbox import Inbox, ranks
+from hedgerow.errors import HedgerowError
 
 GROUP = 4
 """A group holds one client in so many: the smallest honest share that can be found."""
 
-_LARGEST = 3.0
+_LARGEST, _WORST_LOSS = 3.0, 1e30
+
+LossAfter = Callable[[Tensor], float]
+"""Gives the trusted loss once the updates are added with these factors."""
 
 
-def gains(loss_after: Callable[[Tensor], float], likeness: Tensor) -> Tensor:
+def loss_after(inbox: Inbox, context: Context) -> LossAfter | None:
+    if (evaluate := context.evaluate) is None:
+        return None
+    if not isfinite(now := evaluate(context.reference)[0]):
+        raise HedgerowError(f"the global model's loss on the trusted set is {now}")
+
+    def loss(factors: Tensor) -> float:
+        found = evaluate(context.reference + inbox.combine(factors.to(inbox.weights))[0])[0]
+        return found if isfinite(found) else _WORST_LOSS
+
+    return loss
+
+
+def gains(loss: LossAfter, likeness: Tensor) -> Tensor:
     """How much better than usual the trusted loss is after the groups that each client is in.
 
     One client's update says little, since its skew alone raises the loss. So each client is tried
@@ -22,8 +41,7 @@ def gains(loss_after: Callable[[Tensor], float], likeness: Tensor) -> Tensor:
     everyone = torch.ones_like(likeness, dtype=torch.bool)
     size = max(1, len(likeness) // GROUP)
     groups = (ranks(-likeness.clone().fill_diagonal_(2), everyone) < size).double()
-    losses = likeness.new_tensor([loss_after(group / size) for group in groups])
-    losses = losses.nan_to_num(1e30, 1e30)
+    losses = likeness.new_tensor([loss(group / size) for group in groups])
     usual = losses.median()
     scores = ((usual - losses) / (usual - losses).abs().median()).nan_to_num(0.0)
     scores = scores.clamp(-_LARGEST, _LARGEST)
