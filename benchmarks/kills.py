@@ -81,6 +81,7 @@ def signalled(keys: Keys, folder: Path, number: int, within: float, log: Path) -
         if process.is_alive():
             os.kill(process.pid, number)
             process.join()
+        assert "Traceback" not in log.read_text(), log.read_text()
         if process.exitcode == 0:
             return
         assert process.exitcode in (-number, 128 + number), log.read_text()
