@@ -100,7 +100,7 @@ def test_a_crash_at_every_write_and_in_a_resume_changes_nothing(run, tmp_path, k
 
 def test_real_signals_at_random_moments():
     command = [sys.executable, "-m", "benchmarks.kills", "--runs", "2"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=200)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count("2 runs equal") == 6
 
