@@ -129,7 +129,7 @@ WAVE = idct(np.eye(256)[220], norm="ortho")
 
 
 @pytest.mark.parametrize(
-    ("trigger", "seen_by"), [(0.07 * PATCH, {"dwt"}), (0.06 * WAVE, {"dwt", "dct"})]
+    ("trigger", "seen_by"), [(0.1 * PATCH, {"dwt"}), (0.06 * WAVE, {"dwt", "dct"})]
 )
 @pytest.mark.parametrize("profile", ["dwt", "dct", "raw"])
 def test_each_basis_finds_the_trigger_that_is_a_peak_in_it(trigger, seen_by, profile):
@@ -142,7 +142,7 @@ def test_each_basis_finds_the_trigger_that_is_a_peak_in_it(trigger, seen_by, pro
 
 def test_a_lone_peak_must_be_far_higher_and_a_table_has_no_triggers():
     layer = smooth_layer()
-    layer[0] += 0.07 * PATCH
+    layer[0] += 0.1 * PATCH
     layer[1] += 0.6 * WAVE
     assert np.flatnonzero(carry_triggers(layer, "dwt", True)).tolist() == [1]
     table = np.random.default_rng(0).normal(size=layer.shape)
