@@ -3,6 +3,7 @@
 It needs what benchmarks/hosts.py needs.
 """
 
+import argparse
 import io
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -39,49 +40,55 @@ def beside_simulation(bed: Testbed, keys: dict[str, object], out: Path) -> list[
     return [simulated, real | {"accuracy": float(task.evaluate(models)[0].mean())}]
 
 
-def accuracy(bed: Testbed, folder: Path, seed: int) -> list[object]:
-    summaries = beside_simulation(bed, ATTACKED | {"seed": seed}, folder / f"seed-{seed}")
-    return [seed, *(with_rates([summary]) for summary in summaries)]
+def accuracy(folder: Path) -> None:
+    rows = []
+    with testbed(folder, SITES) as bed:
+        bed.start()
+        for seed in range(3):
+            summaries = beside_simulation(bed, ATTACKED | {"seed": seed}, folder / f"seed-{seed}")
+            rows.append([seed, *(with_rates([summary]) for summary in summaries)])
+    print_table(["Seed", "Simulated (TPR / FPR)", "Real (TPR / FPR)"], rows)
 
 
-def speed(route: str, out: Path) -> list[object]:
-    """All that the rounds cost the server's clock counts, Flower's messages included."""
-    summary = SavedRun(out).summary()
-    rounds, seconds = summary["rounds"], summary["seconds"]
-    return [route, rounds, f"{seconds:.1f}", f"{rounds / seconds:.3g}"]
+def on_sites(folder: Path) -> dict[str, float]:
+    """Rounds a second by the server's clock, so that Flower's messages count."""
+    routes = {
+        "Peer to peer": {"rounds": 1500},
+        # No relay can be faster than these legs of one round, whose messages carry no model.
+        "One Flower message a round": {"rounds": 4, "report-every": 1, "peers.leg": 1e-6},
+    }
+    rates = {}
+    with testbed(folder, HONEST) as bed:
+        bed.start()
+        for route, keys in routes.items():
+            bed.run(UNDISTURBED | keys | {"out": str(folder / route)})
+            rates[route] = keys["rounds"] / SavedRun(folder / route).summary()["seconds"]
+    return rates
 
 
-def on_sites(bed: Testbed, route: str, out: Path, keys: dict[str, object]) -> list[object]:
-    bed.run(UNDISTURBED | keys | {"sites": ", ".join(HONEST), "out": str(out)})
-    return speed(route, out)
-
-
-def relayed(folder: Path) -> list[object]:
+def relayed(folder: Path, rounds: int = 2) -> float:
     """Gossip over several hosts, as `flwr run` does it on Flower's own deployment."""
     folder.mkdir()
+    keys = UNDISTURBED | {"rounds": rounds, "report-every": rounds, "hosts": len(HONEST)}
     with testbed(folder, HONEST) as bed:
         start_stock_flower(bed)
         write_app(folder / "app")
-        keys = UNDISTURBED | {"rounds": 3, "report-every": 3, "hosts": len(HONEST)}
         bed.hosts["server"].call(*flwr_run(keys | {"out": str(folder / "run")}, app=folder / "app"))
-    return speed("Relayed by stock Flower", folder / "run")
+    summary = SavedRun(folder / "run").summary()
+    # One more exchange fetches the first models, which a long run would not feel.
+    return (summary["rounds"] + 1) / summary["seconds"]
 
 
-def main(folder: Path) -> None:
-    with testbed(folder, SITES) as bed:
-        bed.start()
-        # No relay can be faster than these legs of one round, whose messages carry no model.
-        stepwise = {"rounds": 8, "report-every": 1, "peers.leg": 1e-6}
-        speeds = [
-            on_sites(bed, "Peer to peer", folder / "direct", {"rounds": 3000}),
-            on_sites(bed, "One Flower message a round", folder / "stepwise", stepwise),
-        ]
-        accuracies = [accuracy(bed, folder, seed) for seed in range(3)]
-    print_table(["Seed", "Simulated (TPR / FPR)", "Real (TPR / FPR)"], accuracies)
-    speeds.append(relayed(folder / "relay"))
-    print_table(["Route", "Rounds", "Seconds", "Rounds a second"], speeds)
+def speed(folder: Path) -> None:
+    rates = on_sites(folder) | {"Relayed by stock Flower": relayed(folder / "relay")}
+    direct = rates["Peer to peer"]
+    rows = [[route, f"{rate:.3g}", f"{direct / rate:.0f}"] for route, rate in rates.items()]
+    print_table(["Route", "Rounds a second", "Times slower"], rows)
 
 
 if __name__ == "__main__":
+    parts = {"accuracy": accuracy, "speed": speed}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
     with TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        parts[parser.parse_args().part](Path(scratch))

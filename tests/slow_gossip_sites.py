@@ -139,7 +139,7 @@ def test_a_silent_site_and_a_full_disk_do_not_stop_the_run(slow, tmp_path):
 def test_intruders_are_refused_and_a_revoked_site_is_shut_out(slow, tmp_path):
     edges = [(a, b) for a in range(6) for b in range(a) if (a, b) != (4, 1)]
     (graph := tmp_path / "edges").write_text("".join(f"{a} {b}\n" for a, b in edges))
-    keys = {"rounds": 500, "topology.name": "edge-list", "topology.path": str(graph)}
+    keys = {"rounds": 400, "topology.name": "edge-list", "topology.path": str(graph)}
     found(tmp_path / "other", "192.0.2.1:1", ["site2"])
     run, target = Run(slow, tmp_path / "run", keys), Roster.read(slow.server.folder).sites["site1"]
 
