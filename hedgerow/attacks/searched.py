@@ -75,7 +75,7 @@ class Searched(Attack):
             return view.train(view.sent, True) - own
         tilts = self.direction in ("bias", "prior")
         along = _tilt(view, self.direction == "prior") if tilts else view.along(self.direction)
-        return -view.honest.norm(dim=1).median() * normalize(along, dim=0)[None]
+        return -float(view.honest.norm(dim=1).median()) * normalize(along, dim=0)[None]
 
 
 def _tilt(view: View, through_weights: bool) -> Tensor:

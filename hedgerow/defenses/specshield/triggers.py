@@ -10,7 +10,11 @@ from hedgerow.defenses.specshield.spectrum import NOISE, Floats, Profile, bands
 
 # The energy that marks a trigger in each basis, as a multiple of the median client's.
 _BARS = {"raw": 400.0, "dwt": 400.0, "dct": 100.0}
-_BASES = {"raw": ("raw",), "dct": ("dct",), "dwt": ("dwt", "dct")}
+_BASES: dict[Profile, tuple[Profile, ...]] = {
+    "raw": ("raw",),
+    "dct": ("dct",),
+    "dwt": ("dwt", "dct"),
+}
 _ALONE, _IN_COMPANY = 8.0, 0.25
 _RADIUS, _MIN_SAMPLES = 0.5, 3
 _FLOOR = 0.03
