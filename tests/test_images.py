@@ -96,6 +96,33 @@ def test_clients_come_from_folders(tmp_path, layout):
     assert dataset.schema.classes == ("cat", "train")
 
 
+@pytest.mark.parametrize("names", [("seg_train", "seg_test"), ("Training Set", "test_images")])
+def test_split_folders_are_not_classes(tmp_path, names):
+    for name, each in zip(names, (5, 2), strict=True):
+        class_folders(tmp_path / name, ("bullet_train", "eye_test", "cat"), each)
+    dataset = load("images", tmp_path)
+    assert (len(dataset.train.labels), len(dataset.test.labels)) == (15, 6)
+    assert load("images", tmp_path / names[0]).schema.classes == ("bullet_train", "cat", "eye_test")
+
+
+def test_a_test_folder_among_the_classes_is_not_trained_on(tmp_path):
+    class_folders(class_folders(tmp_path) / "test", each=2)
+    with pytest.raises(HedgerowError, match=r"'test' would be trained on.*data\.test-path"):
+        load("images", tmp_path)
+    dataset = load("images", tmp_path, test_path=str(tmp_path / "test"))
+    assert (len(dataset.train.labels), len(dataset.test.labels), dataset.classes) == (10, 4, 2)
+
+
+def test_clients_become_classes_only_on_request(tmp_path):
+    for client in ("east", "north"):
+        class_folders(tmp_path / client)
+    with pytest.raises(
+        HedgerowError, match=r"'east', 'north' would be the classes.*client-folders"
+    ):
+        load("images", tmp_path)
+    assert load("images", tmp_path, classes="east, north").classes == 2
+
+
 @pytest.mark.parametrize(
     ("name", "cut", "message"),
     [

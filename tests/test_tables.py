@@ -284,6 +284,41 @@ def test_a_folders_test_file_is_found_and_checked(tmp_path):
         load_dataset(table(tmp_path / "a", test_path=str(odd)))
 
 
+@pytest.mark.parametrize(
+    ("train", "test", "is_named"),
+    [
+        ("heart.csv", "heart_test.csv", False),
+        ("train_data.csv", "Test Data.csv", False),
+        ("north/all.csv", "north/test.csv", False),
+        ("heart.csv", "later.csv", True),
+    ],
+)
+def test_test_rows_in_the_folder_are_not_trained_on(tmp_path, train, test, is_named):
+    write(tmp_path / train)
+    write(tmp_path / test, patients(7, 1))
+    pools = select(table(tmp_path, test_path=str(tmp_path / test) if is_named else None))
+    assert list(map(len, pools)) == [60, 7]
+
+
+def test_a_table_and_its_export_are_not_joined(tmp_path):
+    pd.read_csv(write(tmp_path / "heart.csv")).to_parquet(tmp_path / "heart.parquet")
+    with pytest.raises(HedgerowError, match=r"heart\.csv and .*heart\.parquet look like one"):
+        load_dataset(table(tmp_path))
+
+
+def test_a_listed_class_is_no_missing_label(tmp_path):
+    path = write(tmp_path / "t.csv", [[1, "EU"], [2, "NA"], [3, "?"]] * 5, ["x", "label"])
+    assert load_dataset(table(path, classes="EU, NA")).train.labels.bincount().tolist() == [4, 4]
+
+
+def test_new_rows_may_lose_zeros_or_resemble_a_summary(tmp_path):
+    rows = [["average", "01234", "a"], ["good", "90210", "b"]] * 5
+    path = write(tmp_path / "t.csv", rows, ["grade", "zip", "label"])
+    schema = load_dataset(table(path, categorical="zip")).schema
+    new = write(tmp_path / "new.csv", [["Average", 1234]], ["grade", "zip"])
+    assert encode_file(schema, new)[1].tolist() == [[1, 0, 1, 0]]
+
+
 def test_new_rows_are_encoded_as_the_training_rows_were(tmp_path, clean):
     schema = Schema.from_json(clean.schema.to_json())
     train, _ = select(table(write(tmp_path / "t.csv")))

@@ -18,7 +18,7 @@ from hedgerow.tasks.agreement import merge_inputs
 from hedgerow.tasks.datasets import DATASETS, Dataset
 from hedgerow.tasks.partitions import Indices
 from hedgerow.tasks.schema import MAX_CLASSES, MAX_NAME, Description, Schema, are_class_names
-from hedgerow.tasks.sources.base import Pool, Source, SourceSettings, TooLargeError, log, names_in
+from hedgerow.tasks.sources.base import Pool, Source, SourceSettings, TooLargeError, log
 from hedgerow.tasks.sources.files import on_disk
 
 _KEPT = 8
@@ -26,7 +26,6 @@ _KEPT = 8
 
 
 class DataSettings(SourceSettings):
-    classes: str | None = None
     schema_path: UserPath | None = None
     test_fraction: float = Field(0.2, gt=0, lt=1)
     max_train: PositiveInt | None = None
@@ -44,7 +43,7 @@ class DataSettings(SourceSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        taken = ("name", *named("data.name", self.name, DATASETS).options)
+        taken = ("name", "classes", *named("data.name", self.name, DATASETS).options)
         for name, option in SourceSettings.model_fields.items():
             if name not in taken and getattr(self, name) != option.default:
                 raise HedgerowError(
@@ -64,10 +63,6 @@ class DataSettings(SourceSettings):
         if names and self.schema_path:
             raise HedgerowError("set data.classes or data.schema-path, not both")
         return self
-
-    @property
-    def class_names(self) -> list[str]:
-        return names_in(self.classes)
 
     def declared_schema(self) -> Schema | None:
         if self.schema_path is None:

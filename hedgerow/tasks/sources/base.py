@@ -2,7 +2,7 @@
 
 import csv
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import floor, log10, prod
@@ -21,10 +21,6 @@ from hedgerow.tasks.schema import MAX_SIDE, Form, MisfitError, tidy
 Features = NDArray[np.float32]
 Names = NDArray[np.object_]
 FormT = TypeVar("FormT", bound=Form)
-Split = TypeVar("Split")
-
-TRAIN_SPLITS = ("train", "training")
-TEST_SPLITS = ("test", "testing", "validation", "valid", "val")
 
 log = logging.getLogger("hedgerow.data")
 
@@ -36,6 +32,7 @@ class SourceSettings(Settings):
     path: UserPath | None = None
     test_path: UserPath | None = None
     label: str = "label"
+    classes: str | None = None
     features: str | None = None
     ignore: str | None = None
     categorical: str | None = None
@@ -48,6 +45,10 @@ class SourceSettings(Settings):
     repo: str | None = None
     subset: str | None = None
     test_split: str | None = None
+
+    @property
+    def class_names(self) -> list[str]:
+        return names_in(self.classes)
 
     def required_path(self) -> Path:
         if self.path is None:
@@ -136,19 +137,6 @@ def mean_and_std(values: NDArray[Any]) -> tuple[float, float]:
     mean, std = float(values.mean(dtype=np.float64)), float(values.std(dtype=np.float64))
     digits = 1 - floor(log10(std or 1))
     return round(mean, digits), round(std, digits)
-
-
-def training_and_test(splits: Mapping[str, Split], where: object) -> tuple[Split, Split | None]:
-    """Choose among named splits, and say which are not used."""
-    train, test = (
-        next((name for name in names if name in splits), None)
-        for names in (TRAIN_SPLITS, TEST_SPLITS)
-    )
-    if train is None:
-        raise HedgerowError(f"{where} has no labelled split named train, only {sorted(splits)}")
-    if unused := sorted(splits.keys() - {train, test}):
-        log.warning("%s: these splits are not used: %s", where, unused)
-    return splits[train], splits[test] if test else None
 
 
 def names_in(text: str | None) -> list[str]:

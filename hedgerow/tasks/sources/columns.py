@@ -1,6 +1,7 @@
 """Reads one column's cells as text, numbers or dates."""
 
 import re
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hedgerow.errors import HedgerowError
-from hedgerow.tasks.schema import MAX_MAGNITUDE, tidy
+from hedgerow.tasks.schema import MAX_MAGNITUDE, fold, tidy
 from hedgerow.tasks.sources.base import Names
 from hedgerow.tasks.sources.sheets import Sheet
 from hedgerow.text_tables import SPREADSHEET_ERROR, Cells, are_numbers, matches, parse_numbers
@@ -39,12 +40,14 @@ class ColumnReader:
         """Return each row's category, or "" for none."""
         return self._spread([_canonical(cell.casefold()) for cell in self._cells.to_pylist()])
 
-    def labels(self) -> Names:
-        """Return each row's class or client, or "" for none."""
+    def labels(self, classes: Collection[str] = ()) -> Names:
+        """Return each row's class or client, or "" for none. `classes` may list `NA` or `null`."""
         cells = self._cells.to_pylist()
         if self._name in self._sheet.code_names:
             return self._spread(cells)
-        return self._spread(["" if _NO_LABEL.fullmatch(c) else _canonical(c) for c in cells])
+        named = set(map(fold, classes))
+        missing = {cell for cell in cells if _NO_LABEL.fullmatch(cell) and fold(cell) not in named}
+        return self._spread(["" if cell in missing else _canonical(cell) for cell in cells])
 
     @cached_property
     def tally(self) -> NDArray[np.int64]:

@@ -35,6 +35,7 @@ from hedgerow.tasks.sources.columns import ColumnReader
 from hedgerow.tasks.sources.sheets import Sheet
 
 _IDENTIFIER = re.compile(r"(.*[\W_])?(id|uuid|guid|name|surname|e-?mail)|unnamed: \d+")
+_PADDED = re.compile("0+[1-9][0-9]*")
 _SERIAL_ROWS = 20
 
 
@@ -105,6 +106,10 @@ class TableRows:
     @staticmethod
     def _mark(block: Features, column: Category, texts: Names) -> None:
         places = {fold(value): place for place, value in enumerate(column.values)}
+        # Spreadsheets and pandas turn the code 01234 into 1234.
+        places = {
+            code.lstrip("0"): at for code, at in places.items() if _PADDED.fullmatch(code)
+        } | places
         found = np.fromiter((places.get(text, -1) for text in texts), np.int64)
         block[found >= 0, found[found >= 0]] = 1
         unlisted = int(((found < 0) & (texts != "")).sum())

@@ -40,12 +40,15 @@ def on_disk(path: Path, parts: tuple[str, ...] = ()) -> File:
     return File(str(path), parts or (path.name,), partial(_read_file, path))
 
 
-def list_files(root: Path) -> list[File]:
-    """Return what a folder or zip holds, in order and without hidden files; or the file itself."""
+def list_files(root: Path, without: str | None = None) -> list[File]:
+    """Return what a folder or zip holds, in order and without hidden files; or the file itself.
+
+    `without` is a file or folder to leave out, should it lie within the folder.
+    """
     try:
         root.stat()
         if root.is_dir():
-            found = _walk(root, ())
+            found = _walk(root, (), Path(without) if without else None)
         elif root.suffix.lower() == ".zip":
             found = _unzip(root)
         else:
@@ -81,13 +84,14 @@ def download_file(title: str, url: str, md5: str) -> Path:
     return download(title, partial(download_url, url, md5=md5)) / url.rpartition("/")[2]
 
 
-def _walk(folder: Path, above: tuple[str, ...]) -> Iterator[File]:
+def _walk(folder: Path, above: tuple[str, ...], without: Path | None) -> Iterator[File]:
     if len(above) > MAX_DEPTH:
         raise OSError(f"{folder} is over {MAX_DEPTH} folders deep: does a link lead back up?")
     for path in folder.iterdir():
-        if not path.name.startswith(_LITTER):
+        is_left_out = without and path.name == without.name and path.samefile(without)
+        if not (is_left_out or path.name.startswith(_LITTER)):
             parts = (*above, path.name)
-            yield from _walk(path, parts) if path.is_dir() else [on_disk(path, parts)]
+            yield from _walk(path, parts, without) if path.is_dir() else [on_disk(path, parts)]
 
 
 def _unzip(path: Path) -> Iterator[File]:

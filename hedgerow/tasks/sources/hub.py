@@ -4,9 +4,10 @@ import os
 from typing import Any
 
 from hedgerow.errors import HedgerowError, unknown
-from hedgerow.tasks.sources.base import TEST_SPLITS, Source, SourceSettings, training_and_test
+from hedgerow.tasks.sources.base import Source, SourceSettings
 from hedgerow.tasks.sources.columns import ColumnReader
 from hedgerow.tasks.sources.sheets import Sheet, from_arrow, require_room
+from hedgerow.tasks.sources.splits import TEST_SPLITS, training_and_test
 from hedgerow.tasks.sources.tables import from_sheets
 
 

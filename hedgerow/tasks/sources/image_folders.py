@@ -1,31 +1,31 @@
 """`images`: a folder for each class."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from hedgerow.errors import HedgerowError
-from hedgerow.tasks.schema import Images, tidy
-from hedgerow.tasks.sources.base import (
-    TEST_SPLITS,
-    TRAIN_SPLITS,
-    Pool,
-    Source,
-    SourceSettings,
-    log,
-    training_and_test,
-)
+from hedgerow.tasks.schema import Images, listed, tidy
+from hedgerow.tasks.sources.base import Pool, Source, SourceSettings, log
 from hedgerow.tasks.sources.files import File, list_files
 from hedgerow.tasks.sources.pictures import ImageFiles, only_images
+from hedgerow.tasks.sources.splits import (
+    SPLITS,
+    TEST_SPLITS,
+    TRAIN_SPLITS,
+    split_in,
+    training_and_test,
+)
 
 
 def read(settings: SourceSettings) -> Source:
     path = settings.required_path()
-    source = from_files(_images_in(path), settings, path)
+    source = from_files(_images_in(path, settings.test_path), settings, path)
     if settings.test_path is None:
         return source
-    return replace(source, test=_pool(_images_in(Path(settings.test_path)), settings, test=True))
+    test = _images_in(Path(settings.test_path), settings.path)
+    return replace(source, test=_pool(test, settings, test=True))
 
 
 def from_files(
@@ -35,27 +35,31 @@ def from_files(
     for depth in range(1 + settings.client_folders):
         splits = defaultdict(list)
         for file in files:
-            name = file.parts[depth].lower() if len(file.parts) > depth + 1 else "loose files"
-            splits[name].append(replace(file, parts=file.parts[:depth] + file.parts[depth + 1 :]))
-        # One folder named `train` may well be a class, beside `car` and `ship`.
-        if splits.keys() & TRAIN_SPLITS and (splits.keys() & TEST_SPLITS or len(splits) == 1):
-            for name in splits.keys() & TEST_SPLITS:
-                if all(len(file.parts) == depth + 1 for file in splits[name]):
-                    log.warning("%s: %s has no class folders, and is not used", where, name)
-                    del splits[name]
+            name = file.parts[depth] if len(file.parts) > depth + 1 else "loose files"
+            below = replace(file, parts=file.parts[:depth] + file.parts[depth + 1 :])
+            splits[split_in(name) or name].append(below)
+        flat = {name for name, its in splits.items() if all(len(f.parts) <= depth + 1 for f in its)}
+        # A folder named `train` may well be a class, beside `car` and `ship`.
+        only_splits = splits.keys() <= {*SPLITS, "loose files"}
+        is_pair = splits.keys() & TEST_SPLITS and (splits.keys() & TRAIN_SPLITS) - flat
+        if is_pair or (only_splits and splits.keys() & TRAIN_SPLITS):
+            for name in flat & set(TEST_SPLITS):
+                log.warning("%s: %s has no class folders, and is not used", where, name)
+                del splits[name]
             train, test = training_and_test(splits, where)
             held_out = _pool(test, settings, form, test=True) if test else None
             return Source(_pool(train, settings, form), held_out)
-    for file in files:
-        if settings.client_folders and file.parts[0].lower() in TEST_SPLITS:
+    tops = {file.parts[0] for file in files}
+    for top, below in {file.parts[:2] for file in files if len(file.parts) > 2}:
+        if split_in(top) in TEST_SPLITS and (settings.client_folders or below in tops):
             raise HedgerowError(
-                f"{where}: {file.parts[0]!r} would be a client: move the real clients into train"
+                f"{where}: {top!r} would be trained on: name it in data.test-path, or rename it"
             )
     return Source(_pool(files, settings, form))
 
 
-def _images_in(path: Path) -> list[File]:
-    files = only_images(list_files(path), path)
+def _images_in(path: Path, without: str | None) -> list[File]:
+    files = only_images(list_files(path, without), path)
     # A zip usually wraps its contents in one folder.
     wrapped = len({file.parts[0] for file in files}) == 1 and max(len(f.parts) for f in files) > 2
     return [replace(f, parts=f.parts[1:]) for f in files] if wrapped and path.is_file() else files
@@ -70,8 +74,24 @@ def _pool(
         if len(file.parts) < 2 + by_client:
             layout = "CLIENT/CLASS/IMAGE" if by_client else "CLASS/IMAGE"
             raise HedgerowError(f"{file.name} is in no class's folder: expected {layout}")
+    if not (test or by_client or settings.classes):
+        _refuse_deeper_classes(files)
     return Pool.of(
         ImageFiles(files, settings.image_size, form),
         (tidy(file.parts[by_client].encode(errors="backslashreplace").decode()) for file in files),
         (file.parts[0] for file in files) if by_client else None,
     )
+
+
+def _refuse_deeper_classes(files: Sequence[File]) -> None:
+    """Folders that repeat below the classes are likely the real classes, below their clients."""
+    if any(len(file.parts) < 3 for file in files):
+        return
+    pairs = {file.parts[:2] for file in files}
+    counts = Counter(below for _, below in pairs)
+    if len(repeated := sorted(name for name in counts if counts[name] > 1)) > 1:
+        raise HedgerowError(
+            f"the folders {listed(sorted({top for top, _ in pairs}))} would be the classes, but "
+            f"{listed(repeated)} repeat within them: set data.client-folders if they are clients, "
+            "or list them in data.classes"
+        )

@@ -7,9 +7,10 @@ from pathlib import Path
 from hedgerow.errors import HedgerowError
 from hedgerow.tasks.schema import Images
 from hedgerow.tasks.sources import image_folders
-from hedgerow.tasks.sources.base import TEST_SPLITS, TRAIN_SPLITS, Source, SourceSettings
+from hedgerow.tasks.sources.base import Source, SourceSettings
 from hedgerow.tasks.sources.files import File, download_file, list_files
 from hedgerow.tasks.sources.pictures import only_images
+from hedgerow.tasks.sources.splits import SPLITS, TRAIN_SPLITS
 
 TINY_FORM = Images(channels=3, height=64, width=64, mean=112.7, std=71.0)
 _TINY_URL = "http://cs231n.stanford.edu/tiny-imagenet-200.zip"
@@ -46,7 +47,7 @@ def read_copy(settings: SourceSettings, files: Sequence[File], form: Images) -> 
         return tables.read(settings, form)
     inside = []
     for file in files:
-        splits = [n for n, part in enumerate(file.parts[:-1]) if part in TRAIN_SPLITS + TEST_SPLITS]
+        splits = [n for n, part in enumerate(file.parts[:-1]) if part in SPLITS]
         if splits:
             inside.append(replace(file, parts=file.parts[splits[0] :]))
     if not any(file.parts[0] in TRAIN_SPLITS for file in inside):

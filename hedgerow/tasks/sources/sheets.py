@@ -1,7 +1,6 @@
 """Finds the header and the rows of a table in a CSV, Excel or Parquet file."""
 
 import json
-import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +25,6 @@ _OTHER_WORKBOOKS = frozenset({".xls", ".xlsb", ".ods", ".numbers"})
 _BYTES_A_CELL = 48
 _CHUNK_CELLS = 2**18
 _HEADER_ROWS = 50
-_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?")
 
 
 @dataclass(frozen=True)
@@ -169,9 +167,7 @@ def _from_rows(name: str, unit: str, rows: Iterable[Row], sought: Sequence[str],
         raise HedgerowError(f"{name} has a header but no rows")
     if nameless:
         log.warning("%s: a column without a name is left out", name)
-    sheet = Sheet(name, pa.concat_tables(chunks), np.array(lines), unit)
-    _refuse_summary(sheet)
-    return sheet
+    return Sheet(name, pa.concat_tables(chunks), np.array(lines), unit)
 
 
 def _as_wide_as_header(name: str, rows: Iterable[Row], least: int, most: int) -> Iterator[Row]:
@@ -182,15 +178,6 @@ def _as_wide_as_header(name: str, rows: Iterable[Row], least: int, most: int) ->
                 f"starts with {cells[0][:40]!r}"
             )
         yield line, cells[:most]
-
-
-def _refuse_summary(sheet: Sheet) -> None:
-    last = len(sheet) - 1
-    columns = sheet.cells.columns
-    column = next((column for column in columns if column[last].as_py()), columns[0])
-    word = column[last].as_py()
-    if _SUMMARY.fullmatch(fold(word)) and column.to_pylist().count(word) == 1:
-        raise HedgerowError(f"{sheet.where(last)} is a {word!r} row, not an example: remove it")
 
 
 def _column_names(name: str, header: Sequence[str]) -> list[str]:

@@ -10,38 +10,37 @@ import numpy as np
 import pyarrow as pa
 
 from hedgerow.errors import HedgerowError
-from hedgerow.tasks.schema import Images, listed
-from hedgerow.tasks.sources.base import (
-    TEST_SPLITS,
-    TRAIN_SPLITS,
-    Inputs,
-    Pool,
-    Source,
-    SourceSettings,
-    log,
-    names_in,
-    training_and_test,
-)
+from hedgerow.tasks.schema import Images, fold, listed
+from hedgerow.tasks.sources.base import Inputs, Pool, Source, SourceSettings, log, names_in
 from hedgerow.tasks.sources.columns import ColumnReader
 from hedgerow.tasks.sources.features import TableRows
 from hedgerow.tasks.sources.files import File, list_files, on_disk
 from hedgerow.tasks.sources.pictures import ImageFiles
 from hedgerow.tasks.sources.sheets import SUFFIXES, Sheet, read_sheet
+from hedgerow.tasks.sources.splits import (
+    SPLITS,
+    TEST_SPLITS,
+    TRAIN_SPLITS,
+    split_in,
+    training_and_test,
+)
 
-_SPLITS = (*TRAIN_SPLITS, *TEST_SPLITS)
-_SPLIT = re.compile(rf"(?:.*[-_. ])?({'|'.join(_SPLITS)})(?:[-_. ]?\d.*)?")
+_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?")
 
 
 def read(settings: SourceSettings, form: Images | None = None) -> Source:
     path = settings.required_path()
-    train, test = _divide(_tables_in(path), path)
+    train, test = _divide(_tables_in(path, settings.test_path), path)
     if settings.test_path is not None:
-        test = _tables_in(Path(settings.test_path))
+        test = _tables_in(Path(settings.test_path), settings.path)
     if settings.client_folders and not path.is_dir():
         raise HedgerowError(f"data.client-folders is set, but {path} is not a folder")
 
     def sheets(files: Sequence[File]) -> list[Sheet]:
-        return [read_sheet(Path(f.name), settings, [settings.label], "data.label") for f in files]
+        found = [read_sheet(Path(f.name), settings, [settings.label], "data.label") for f in files]
+        for sheet in found:
+            _refuse_summary(sheet)
+        return found
 
     clients = list(map(_client, train)) if settings.client_folders else None
     return from_sheets(sheets(train), sheets(test or []), settings, clients, form)
@@ -65,26 +64,44 @@ def from_sheets(
     )
 
 
-def _tables_in(path: Path) -> list[File]:
+def _tables_in(path: Path, without: str | None) -> list[File]:
     if not path.is_dir():
         return [on_disk(path)]
-    files = [file for file in list_files(path) if file.suffix in SUFFIXES]
+    files = [file for file in list_files(path, without) if file.suffix in SUFFIXES]
     if not files:
         raise HedgerowError(f"{path} holds no tables ({', '.join(sorted(SUFFIXES))})")
+    firsts: dict[tuple[str, ...], File] = {}
+    for file in files:
+        # Joined, a workbook and its export would put the same rows in training and in the test.
+        if (first := firsts.setdefault(_places(file), file)) is not file:
+            raise HedgerowError(
+                f"{first.name} and {file.name} look like one table: remove or rename one"
+            )
     return files
 
 
 def _divide(files: list[File], where: Path) -> tuple[list[File], list[File] | None]:
-    """Go by names such as `train.csv`, `test/a.csv` and `train-00000-of-00002.parquet`."""
+    """Go by names such as `train.csv` and `test/a.csv`. If none says train, the unmarked do."""
     splits = defaultdict(list)
     for file in files:
-        found = (_SPLIT.fullmatch(part.lower()) for part in reversed(_places(file)))
-        splits[next((match[1] for match in found if match), file.parts[-1])].append(file)
+        marks = filter(None, map(split_in, reversed(_places(file))))
+        splits[next(marks, file.parts[-1])].append(file)
     if splits.keys() & TRAIN_SPLITS:
         return training_and_test(splits, where)
-    test = [file for file in files if _places(file)[0].lower() in TEST_SPLITS]
-    train = [file for file in files if file not in test]
-    return (train, test) if train else (files, None)
+    test = next((splits.pop(name) for name in TEST_SPLITS if name in splits), None)
+    if not (test and splits):
+        return files, None
+    return [file for file in files if file not in test], test
+
+
+def _refuse_summary(sheet: Sheet) -> None:
+    for column in sheet.cells.columns if len(sheet) else ():
+        if (word := column[-1].as_py()) in ("", None):
+            continue
+        if _SUMMARY.fullmatch(fold(str(word))) and column.to_pylist().count(word) == 1:
+            last = sheet.where(len(sheet) - 1)
+            raise HedgerowError(f"{last} is a {word!r} row, not an example: remove it")
+        return
 
 
 def _places(file: File) -> tuple[str, ...]:
@@ -92,7 +109,7 @@ def _places(file: File) -> tuple[str, ...]:
 
 
 def _client(file: File) -> str:
-    return next((part for part in _places(file) if part.lower() not in _SPLITS), file.parts[0])
+    return next((part for part in _places(file) if part.lower() not in SPLITS), file.parts[0])
 
 
 def _feature_columns(sheets: Sequence[Sheet], settings: SourceSettings) -> list[str]:
@@ -117,7 +134,8 @@ def _pool(
 ) -> Pool:
     labelled, labels, owners = [], [], []
     for place, whole in enumerate(sheets):
-        found = ColumnReader(whole, whole.find(settings.label, "data.label")).labels()
+        column = ColumnReader(whole, whole.find(settings.label, "data.label"))
+        found = column.labels(settings.class_names)
         sheet = whole.only(found != "")
         if not len(sheet):
             raise HedgerowError(f"{whole.name}: no row has a value under {settings.label!r}")
@@ -136,7 +154,10 @@ def _pool(
 def _owners(sheet: Sheet, column: str) -> list[str]:
     owners = list(ColumnReader(sheet, sheet.find(column, "data.client-column")).labels())
     if "" in owners:
-        raise HedgerowError(f"{sheet.where(owners.index(''))} names no client under {column!r}")
+        raise HedgerowError(
+            f"{sheet.where(owners.index(''))} names no client under {column!r}: the cell is empty, "
+            "or marks a missing value, as NA does"
+        )
     return owners
 
 
