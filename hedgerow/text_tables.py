@@ -56,7 +56,7 @@ def read_rows(path: Path, max_bytes: int) -> tuple[str, Iterator[Row]]:
 
 
 def read_numbers(
-    path: Path, widths: Sequence[int], meaning: str
+    path: Path, widths: Sequence[int], meaning: str, max_rows: int | None = None
 ) -> tuple[list[int], NDArray[np.float64]]:
     """Return the line numbers and values of a table that holds only numbers, in any of `widths`.
 
@@ -76,6 +76,8 @@ def read_numbers(
             continue
         if len(cells) not in widths:
             raise HedgerowError(f"{path}, line {number}: expected {meaning}, not {text[:40]!r}")
+        if len(lines) == max_rows:
+            raise HedgerowError(f"{path}, line {number}: the limit is {max_rows:,} rows")
         widths, semicolons = [len(cells)], ";" in text
         lines.append(number)
         flat += cells

@@ -113,3 +113,10 @@ def test_a_malformed_edge_list_names_its_line(tmp_path, text, message):
     (tmp_path / "edges").write_text(text)
     with pytest.raises(HedgerowError, match=message):
         read_edge_list(tmp_path / "edges", 3)
+
+
+def test_a_long_edge_list_is_refused_before_the_rest_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("hedgerow.topologies.edge_list.MAX_EDGES", 2)
+    (tmp_path / "edges").write_text("0 1\n1 2\n0 2\nnot read\n")
+    with pytest.raises(HedgerowError, match="line 3: the limit is 2 rows"):
+        read_edge_list(tmp_path / "edges", 3)

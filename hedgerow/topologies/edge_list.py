@@ -12,9 +12,7 @@ MAX_EDGES = 2_000_000
 
 def read_edge_list(path: Path, nodes: int) -> nx.Graph:
     """Read one undirected edge a line, between nodes numbered from 0."""
-    lines, edges = read_numbers(path, [2], "two node numbers")
-    if len(lines) > MAX_EDGES:
-        raise HedgerowError(f"{path}, line {lines[MAX_EDGES]}: the limit is {MAX_EDGES} edges")
+    lines, edges = read_numbers(path, [2], "two node numbers", MAX_EDGES)
     graph = nx.empty_graph(nodes)
     for line, ends in zip(lines, edges.tolist(), strict=True):
         for end in ends:
