@@ -267,6 +267,13 @@ def test_a_file_in_the_working_directory_is_found_from_anywhere(tmp_path, monkey
         assert built.initial["weight"].shape == (2, width)
 
 
+def test_a_random_start_leaves_a_users_weights_alone():
+    name = "hedgerow.tasks.models:_linear"  # it returns zeros, where a user's returns trained ones
+    for given, is_redrawn in ((name, False), ("linear", True)):
+        built = build_classifier(ModelSettings(name=given, random_start=True), (4,), 2, 0)
+        assert built.initial["1.weight"].any() == is_redrawn
+
+
 def test_each_optimizer_has_a_rate_that_suits_it():
     choices = [{}, {"optimizer": "momentum"}, {"momentum": 0.5}, {"optimizer": "adam"}]
     assert [TrainSettings(**keys).lr for keys in choices] == [0.2, 0.02, 0.1, 0.001]

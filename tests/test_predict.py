@@ -52,6 +52,9 @@ def test_a_table_is_scaled_and_named_as_in_training(run, tmp_path):
     answers = load_model(alone).predict(new)
     assert answers.prediction.tolist() == [FORMULA, "écru", "écru"]
 
+    gapped = load_model(alone).predict(new.assign(mass=[5200.0, "?", 5150]))
+    assert gapped.loc[[0, 2]].equals(answers.loc[[0, 2]])
+
     new.to_csv(tmp_path / "new.csv", index=False, sep=";", decimal=",")
     out = tmp_path / "out.csv"
     assert predict(folder, tmp_path / "new.csv", "--out", out).exit_code == 0

@@ -187,11 +187,12 @@ def test_norms_and_traffic_are_shown_where_the_log_has_them(central):
 
 
 def test_a_gossip_run_shows_its_graph_shifts_and_refusals(gossip):
-    assert report(gossip, "--format", "png").exit_code == 0
+    assert report(gossip, "--format", "png", "--format", "pdf").exit_code == 0
     summary, edges = Finished(gossip).summary, SavedRun(gossip).graph()
     weights = [tuple(map(float, row.values())) for row in saved(gossip, "mixing-weights")]
     assert weights == list(zip(edges["receivers"], edges["senders"], edges["weights"], strict=True))
     assert (gossip / "report-files/mixing-weights.png").read_bytes().startswith(b"\x89PNG")
+    assert (gossip / "report-files/mixing-weights.pdf").read_bytes().startswith(b"%PDF")
     shifts = {row["shift"]: row["accuracy"] for row in saved(gossip, "accuracy-at-a-budget-of-0p5")}
     assert float(shifts["L2 shift"]) == summary["accuracy_l2"]
     refused = Counter()

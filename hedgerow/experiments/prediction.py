@@ -52,6 +52,9 @@ class Predictor:
         `reading` settles what a table leaves open: `sheet`, `decimal` and `day_first`.
         """
         if isinstance(source, pd.DataFrame):
+            # Parquet has no column of mixed types, such as numbers with "?" for gaps.
+            mixed = [name for name, kind in source.dtypes.items() if kind == "object"]
+            source = source.astype(dict.fromkeys(mixed, "string"))
             with TemporaryDirectory() as folder:  # one reader, so one meaning for every cell
                 source.to_parquet(file := Path(folder, "DataFrame.parquet"), index=False)
                 return self.predict(file, **reading)

@@ -103,7 +103,7 @@ def build_classifier(settings: ModelSettings, shape: Shape, classes: int, seed: 
     def build() -> nn.Module:
         with seeded((seed, "model"), _CPU):
             module = factory(shape, classes).cpu()
-            if settings.random_start:
+            if settings.random_start and settings.name in MODELS:  # a user's may be pretrained
                 for layer in module.modules():
                     getattr(layer, "reset_parameters", lambda: None)()
             trial.check_fit(title, module, inputs, classes)  # which also sizes lazy layers
