@@ -50,8 +50,8 @@ def from_files(
             held_out = _pool(test, settings, form, test=True) if test else None
             return Source(_pool(train, settings, form), held_out)
     tops = {file.parts[0] for file in files}
-    for top, below in {file.parts[:2] for file in files if len(file.parts) > 2}:
-        if split_in(top) in TEST_SPLITS and (settings.client_folders or below in tops):
+    for top, inner in {file.parts[:2] for file in files if len(file.parts) > 2}:
+        if split_in(top) in TEST_SPLITS and (settings.client_folders or inner in tops):
             raise HedgerowError(
                 f"{where}: {top!r} would be trained on: name it in data.test-path, or rename it"
             )
