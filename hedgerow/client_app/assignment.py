@@ -15,7 +15,7 @@ from flwr.app import Message
 from hedgerow.client_app import blocks
 from hedgerow.deploy.site import Site, SiteSettings
 from hedgerow.deploy.site_keys import own_data, share_of
-from hedgerow.errors import HedgerowError
+from hedgerow.errors import HedgerowError, quote
 from hedgerow.experiments.config import Config
 from hedgerow.experiments.keys import resolve
 from hedgerow.tasks.data import forget_sources
@@ -38,9 +38,9 @@ class Assignment:
     @classmethod
     def of(cls, site: Site, message: Message) -> "Assignment":
         terms = message.content.config_records[blocks.TERMS]
-        if terms[blocks.VERSION] != (own := _version()):
-            raise HedgerowError(f"it has Hedgerow {own}, and the server {terms[blocks.VERSION]}")
-        keys = tuple(message.content[blocks.RUN].items())
+        if (theirs := terms[blocks.VERSION]) != _version():
+            raise HedgerowError(f"it has Hedgerow {_version()}, and the server {quote(theirs)}")
+        keys: tuple[tuple[str, Any], ...] = tuple(message.content[blocks.RUN].items())
         schema = str(terms[blocks.SCHEMA])
         return _assignment(
             site, message.metadata.run_id, keys, schema, site.settings.model_dump_json()

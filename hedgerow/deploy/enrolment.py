@@ -69,8 +69,12 @@ def join(folder: Path, invitation: Invitation) -> None:
     kept = Site(folder).settings.model_dump(exclude_unset=True) if Site(folder).exists() else {}
     replace_file(folder / AUTHORITY, invitation.authority.encode())
     replace_file(folder / CERTIFICATE, invitation.certificate.encode())
-    given = {"listen": invitation.listen, **kept, "name": invitation.name}
-    write_settings(folder / SETTINGS, SiteSettings(**given | {"server": invitation.server}))
+    keys = {
+        "listen": invitation.listen,
+        **kept,
+        **invitation.model_dump(include={"name", "server"}),
+    }
+    write_settings(folder / SETTINGS, SiteSettings.model_validate(keys))
     for name in (NODE_KEY, PEER_KEY):
         if _waiting(folder, name).exists():  # a join that was cut short can be repeated
             _waiting(folder, name).replace(folder / name)

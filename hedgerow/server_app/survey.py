@@ -91,7 +91,7 @@ class Survey:
         statements = {}
         for client, reply in self.sites.ask(kind, asked, self.config.timeout).items():
             if reply.has_error():
-                self.unfit[client] = reply.error.reason
+                self.unfit[client] = str(reply.error.reason)
                 continue
             record = reply.content.config_records.get(blocks.STATEMENT, ConfigRecord())
             statements[client] = str(record.get(blocks.STATEMENT, ""))
