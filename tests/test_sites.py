@@ -149,6 +149,21 @@ def test_a_site_hosts_no_simulation_on_the_servers_paths(federation, kind):
     assert "no simulated clients" in answer(Message(content, 10, kind), context).error.reason
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"defense.name": "fltrust"},
+        {"defense.name": "oracle"},
+        {"attack.name": "sign-flip", "attack.rejoin": True},
+        {"sites": "a,stranger"},
+    ],
+)
+def test_what_real_sites_cannot_do_is_refused_before_any_is_asked(federation, keys):
+    with pytest.raises(HedgerowError):
+        federation.train(keys)
+    assert not federation.sent
+
+
 def test_another_version_is_named(federation, monkeypatch, capsys):
     monkeypatch.setattr(assignment, "_version", lambda: "0.0.1")
     with pytest.raises(HedgerowError, match="cannot take part"):

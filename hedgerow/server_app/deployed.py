@@ -7,7 +7,6 @@ from typing import Any
 from flwr.app import ConfigRecord, Message
 from flwr.serverapp import Grid
 
-from hedgerow.defenses.fltrust import FlTrust
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.config import CentralConfig, Config
 from hedgerow.grid import SynchronousGrid
@@ -28,8 +27,13 @@ def has_test_set(config: Config) -> bool:
 def check_deployable(config: Config) -> None:
     if not isinstance(config, CentralConfig):
         return
-    if isinstance(config.defense, FlTrust):
-        raise HedgerowError("fltrust trains at the server, which has no training data")
+    if getattr(config.defense, "root_size", None):
+        raise HedgerowError(
+            f"{config.defense.name} with defense.root-size needs training data at the server, "
+            "so it runs only in a simulation"
+        )
+    if config.attack.rejoin:
+        raise HedgerowError("attack.rejoin needs a simulation: a site cannot give itself a new key")
     if config.defense.is_told_attackers and not config.knows_attackers:
         raise HedgerowError(f"{config.defense.name} must be told who attacks, and nobody knows")
     if config.shift and not has_test_set(config):
