@@ -5,8 +5,8 @@ that SpecShield is timed over a whole period of its audits. It needs root.
 """
 
 import argparse
-import sys
 import time
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import mean, stdev
@@ -36,15 +36,12 @@ def measure(title: str, bed: Testbed, run: Popen, log: Path, marks: range) -> No
     print(f"| {title} | {mean(seconds):.1f} ± {stdev(seconds):.1f} | {cost:.1f} |", flush=True)
 
 
-def ours(folder: Path, sites: int, rounds: int) -> None:
+def ours(folder: Path, sites: int, rounds: int, rule: str) -> None:
+    marks = range(AUDIT_EVERY + 1) if rule == "specshield" else range(1, rounds + 2)
     with testbed(folder, digit_shares(sites)) as bed:
         bed.start()
-        for rule, marks in (
-            ("fedavg", range(1, rounds + 2)),
-            ("specshield", range(AUDIT_EVERY + 1)),
-        ):
-            run = bed.submit({"defense.name": rule, "rounds": marks[-1], "out": rule})
-            measure(f"Hedgerow, {rule}", bed, run, folder / rule / "rounds.jsonl", marks)
+        run = bed.submit({"defense.name": rule, "rounds": marks[-1], "out": "run"})
+        measure(f"Hedgerow, {rule}", bed, run, folder / "run" / "rounds.jsonl", marks)
 
 
 def stock(folder: Path, sites: int, rounds: int) -> None:
@@ -59,15 +56,15 @@ def stock(folder: Path, sites: int, rounds: int) -> None:
         command = ["flwr", "run", app, "--stream", "-c", f'folder="{folder}" {keys}']
         run = bed.hosts["server"].start(*command, log="run")
         measure("Stock Flower, FedAvg", bed, run, folder / "rounds.jsonl", range(1, rounds + 2))
-        print("\n".join(bed.hosts["server"].log("run").splitlines()[-16:]), file=sys.stderr)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sites", type=int, default=3)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rule", default="fedavg", help="specshield takes two minutes more")
     arguments = parser.parse_args()
     print("| Deployment | Seconds a round | CPU seconds a round |\n|---|---|---|")
-    for deployment in (ours, stock):
+    for deployment in (partial(ours, rule=arguments.rule), stock):
         with TemporaryDirectory() as scratch:
             deployment(Path(scratch), arguments.sites, arguments.rounds)

@@ -5,12 +5,11 @@ import pytest
 
 from benchmarks.flower import ROOT
 from hedgerow.errors import HedgerowError
+from hedgerow.experiments.dotted import flatten, read_file
 from hedgerow.experiments.keys import (
     PRESETS,
-    flatten,
     known_keys,
     parse_assignment,
-    read_file,
     resolve,
 )
 

@@ -14,7 +14,7 @@ from hedgerow.deploy.site_keys import assign
 from hedgerow.deploy.submission import Submission
 from hedgerow.errors import HedgerowError
 from hedgerow.grid import SynchronousGrid
-from hedgerow.server_app import deployed, sites
+from hedgerow.server_app import sites
 from hedgerow.storage.state import load_state
 from tests.conftest import Finished, assert_same_model
 
@@ -254,7 +254,8 @@ def test_a_minority_trains_nothing_and_the_run_resumes_unharmed(federation, monk
             return None
         return reply
 
-    monkeypatch.setattr(deployed, "_PATIENCE_SECONDS", 0)
+    wait = sites.Sites.await_majority
+    monkeypatch.setattr(sites.Sites, "await_majority", lambda self, seconds: wait(self, 0))
     keys = {"defense.name": "median"}
     unbroken = federation.train(keys, "unbroken")
     federation.tamper = leave

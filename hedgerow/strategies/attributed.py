@@ -31,7 +31,12 @@ class Asked:
         self._grid, self._message, self._poll, self._lost = grid, message, poll, lost
         self._deadline = time.monotonic() + (timeout or inf)
         self._reply: Future[Message | None] = Future()
-        if key := next(iter(grid.push_messages([message])), None):
+        try:
+            key = next(iter(grid.push_messages([message])), None)
+        except Exception:
+            grid.get_node_ids()  # if the run was stopped meanwhile, this raises that instead
+            raise
+        if key:
             Thread(target=self._watch, args=[key], daemon=True).start()
         else:
             self._settle(None)
