@@ -74,7 +74,7 @@ def test_set_needs_no_quotes(text, value):
         ({"rounds": True}, "rounds = True"),
         ({"rounds": "3"}, "valid integer"),
         ({"train.lr": float("nan")}, "finite"),
-        ({"data.partition": "even"}, "'iid', 'dirichlet' or 'classes'"),
+        ({"data.partition": "even"}, "it should be 'iid', 'dirichlet'"),
         ({"device": "gpu"}, "device = 'gpu'"),
         ({"mode": "gosip"}, "did you mean 'gossip'"),
         ({"defense.name": "lpe-tsr"}, "needs mode = 'gossip'"),
