@@ -103,3 +103,7 @@ def test_a_liar_cannot_make_a_site_skip_rounds(monkeypatch):
     post.send(0, 70)
     post.take(2)
     assert post.mailbox.common_round() == 70
+
+    post.send(3, 9000, 1.5 * TIMEOUT)  # while all the others are silent
+    post.take(901)
+    assert post.mailbox.common_round() == 0

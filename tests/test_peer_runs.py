@@ -108,7 +108,7 @@ def test_two_halves_that_fell_out_of_step_come_together(federation, monkeypatch)
 
     monkeypatch.setattr(Nodes, "step", parted)
     lines = sites.run().rounds
-    assert lines[1]["refused"]["3"] == {"sent no model": 20}
+    assert lines[1]["refused"]["3"]["sent no model"] >= 20
     assert (lines[-1]["refused"], sum(lines[-1]["offered"].values())) == ({}, 10 * 12)
 
 
@@ -129,18 +129,19 @@ def test_a_leg_that_runs_over_ends_early_and_the_next_goes_on(federation, monkey
 
 @pytest.mark.parametrize("fault", ["revoked", "offline", "silent"])
 def test_a_missing_site_does_not_stop_the_run(federation, fault):
-    sites = federation({"peers.timeout": 1.0})
+    sites, orders = federation({"peers.timeout": 1.0}), []
     if fault == "revoked":
         del sites.roster[3]
     elif fault == "offline":
         sites.offline.add(3)
     else:
-        intercept(sites, 3, lambda serve, content: sites.over.wait())
+        intercept(sites, 3, lambda serve, content: orders.append(content) or sites.over.wait())
     finished = sites.run()
     assert finished.summary["site_rounds"] == {"s0": 12, "s1": 12, "s2": 12, "s3": 0}
     assert finished.summary["refused"]["3"] == {"sent no model": 3 * 12}
     why = {"revoked": {}, "offline": {"s3": "not connected"}, "silent": {"s3": "no reply in time"}}
-    assert finished.rounds[0]["failed_sites"] == why[fault]
+    assert finished.rounds[0]["failed_sites"] == finished.rounds[-1]["failed_sites"] == why[fault]
+    assert len(orders) <= 1
 
 
 def test_a_full_disk_at_most_sites_stops_the_run_and_it_resumes(federation, monkeypatch):

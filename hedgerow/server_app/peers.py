@@ -51,6 +51,8 @@ class PeerDriver:
         self._unrecorded: dict[int, Reports] = {}
         """For each stop, each site's report."""
         self._seconds_a_stop = 0.0
+        self._busy: dict[int, Asked] = {}
+        """Earlier legs that are still unanswered. Their sites get no new one meanwhile."""
         self._failures: dict[int, str] = {}
         """Why sites gave no answer in the latest leg."""
 
@@ -158,14 +160,19 @@ class PeerDriver:
                 except ValueError as error:
                     failures[site] = str(error)
 
+        told = False
         while not enough(answers) and time.monotonic() < deadline:
+            self._busy = {site: asked for site, asked in self._busy.items() if not asked.done()}
             idle = [s for s in orders.keys() - answers.keys() - pending.keys() if tries[s] < _TRIES]
             if not enough([*answers, *pending, *idle]):
                 break
             for site in idle:
-                if asked := self._send(site, orders[site]):
+                if site not in self._busy and (asked := self._send(site, orders[site])):
                     pending[site] = asked
                     tries[site] += 1
+            if not (told or enough([*answers, *pending])):
+                print(f"fewer than {needed} sites are answering, so the run waits", file=sys.stderr)
+                told = True
             collect()
 
         first_in = time.monotonic()
@@ -174,8 +181,9 @@ class PeerDriver:
             if time.monotonic() > first_in + share * self._peers.timeout:
                 break
             collect()
+        self._busy |= pending
         self._failures = {
-            site: failures.get(site, "no reply in time" if tries[site] else "not connected")
+            site: failures.get(site, "no reply in time" if site in self._busy else "not connected")
             for site in sorted(orders.keys() - answers.keys())
         }
         return {site: answers[site] for site in sorted(self._honest & answers.keys())}

@@ -63,9 +63,13 @@ class Mailbox:
         return [neighbour for neighbour, slot in self._slots.items() if slot.present]
 
     def common_round(self) -> int:
-        """The round that all live neighbours have reached. No liar can raise it by itself."""
+        """The round that all live neighbours have reached, or 0 unless most neighbours are live.
+
+        So liars raise it only where they are most of the neighbours and the rest are silent.
+        """
         lately = time.monotonic() - self._timeout
-        return min((s.newest for s in self._slots.values() if s.heard_at > lately), default=0)
+        live = [slot.newest for slot in self._slots.values() if slot.heard_at > lately]
+        return min(live) if 2 * len(live) > len(self._slots) else 0
 
     def take(self, number: int) -> dict[int, memoryview]:
         """Wait for this round's models. Raise `TimeoutError` if every neighbour stays silent."""
