@@ -277,5 +277,8 @@ def test_a_random_start_leaves_a_users_weights_alone():
 def test_each_optimizer_has_a_rate_that_suits_it():
     choices = [{}, {"optimizer": "momentum"}, {"momentum": 0.5}, {"optimizer": "adam"}]
     assert [TrainSettings(**keys).lr for keys in choices] == [0.2, 0.02, 0.1, 0.001]
+    trains = [{f"train.{key}": value for key, value in keys.items()} for keys in choices]
+    configs = [resolve({"data.name": "images", **keys}) for keys in [*trains, {"train.lr": 0.3}]]
+    assert [config.train.lr for config in configs] == [0.02, 0.002, 0.01, 0.001, 0.3]
     with pytest.raises(HedgerowError, match=r"train\.momentum = 1"):
         resolve({"train.momentum": 1})

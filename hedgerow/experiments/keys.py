@@ -14,6 +14,7 @@ from hedgerow.errors import HedgerowError, named, unknown
 from hedgerow.experiments.config import MODES, Config
 from hedgerow.experiments.dotted import Keys, flatten
 from hedgerow.settings import Settings, validated
+from hedgerow.tasks.optimizers import defaults_for
 
 LAUNCH_KEYS = ("preset", "out", "resume")
 """These say how to start a run, and are no part of its config."""
@@ -45,6 +46,8 @@ def resolve(keys: Mapping[str, Any]) -> Config:
     tables["attack"] = validated(attack, tables["attack"], attack.name, "attack.")
     if "sites" in tables and "clients" not in keys:
         tables["clients"] = tables["sites"].count(",") + 1
+    train = tables.get("train", {})
+    tables["train"] = defaults_for(settings.get("data.name"), train) | train
     if "steps" in tables:
         tables["steps"] = _steps(tables["steps"])
     return validated(kind, tables, f"{mode} mode")

@@ -7,9 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from hedgerow.settings import Settings
+from hedgerow.settings import Settings, validated
 
 _SGD_RATE, _ADAM_RATE = 0.2, 0.001
+_LARGE_INPUTS = ("images", "huggingface", "cifar10", "tiny-imagenet")
 _MOMENTUM, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
 
 
@@ -64,3 +65,12 @@ class OptimizerSettings(Settings):
         square = moments[f"square:{name}"].mul_(_BETA2).addcmul_(slope, slope, value=1 - _BETA2)
         spread = square.sqrt().div_((1 - _BETA2**steps).sqrt().to(mean)).add_(_EPSILON)
         weights.addcdiv_(mean, spread.mul_((1 - self.momentum**steps).to(mean)), value=-rate)
+
+
+def defaults_for(data: str | None, train: Mapping[str, Any]) -> dict[str, float]:
+    """SGD's usual rate diverges on the thousands of pixels in a colour image."""
+    if data not in _LARGE_INPUTS or train.get("optimizer") == "adam":
+        return {}
+    chosen = {key: train[key] for key in ("optimizer", "momentum") if key in train}
+    usual = default_rate(vars(validated(OptimizerSettings, chosen, "train", "train.")))
+    return {"lr": float(f"{usual / 10:.6g}")}
