@@ -66,7 +66,8 @@ class CellFolder:
 
     @cached_property
     def attempt(self) -> Attempt | None:
-        return _read(self._attempt_file, _ATTEMPT)
+        attempt: Attempt | None = _read(self._attempt_file, _ATTEMPT)
+        return attempt
 
     @property
     def status(self) -> Status:
