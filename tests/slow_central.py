@@ -104,7 +104,7 @@ def test_a_killed_serverapp_resumes(bed, tmp_path, run):
 def test_a_killed_superlink_restarts_and_the_run_resumes(bed, tmp_path, run):
     going, server = Going(bed, tmp_path), bed.hosts["server"]
     starts = server.log().count(" is up")
-    server.signal("flower-superlink")
+    server.signal("flower_private.superlink")
     going.ends(1)
     await_that(lambda: server.log().count(" is up") > starts, "the server to restart")
     await_that(lambda: not server.processes("flwr-serverapp"), "the old ServerApp to end")

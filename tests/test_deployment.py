@@ -8,7 +8,9 @@ import ssl
 from contextlib import closing
 from http.client import HTTPSConnection
 
+import httpx
 import pytest
+from flwr.proto.fleet_pb2 import PushMessagesRequest
 
 from benchmarks.hosts import await_that, can_make_hosts, network
 from hedgerow.deploy.proxy import MAX_REQUEST_BYTES
@@ -17,12 +19,13 @@ from hedgerow.deploy.site import Site
 from hedgerow.deploy.site_service import knock
 from hedgerow.errors import HedgerowError
 from hedgerow.flower_private.control import control_at
-from hedgerow.flower_private.fleet import RefusedError
+from hedgerow.flower_private.fleet import RefusedError, fleet_at
 from tests import guide
 from tests.conftest import Finished
 
 pytestmark = pytest.mark.skipif(
-    not (can_make_hosts() or os.environ.get("CI")), reason="network namespaces need root and ip"
+    not (os.environ.get("CI") or (can_make_hosts() and shutil.which("haproxy"))),
+    reason="it needs root, ip and haproxy",
 )
 ADDRESS = "192.0.2.1:9443"
 
@@ -105,6 +108,23 @@ def test_the_proxy_passes_only_a_nodes_calls(hosts, folder, target, length, stat
         headers = {"Content-Type": "application/protobuf", "Content-Length": str(length)}
         link.request("POST", target, headers=headers)
         assert link.getresponse().status == status
+
+
+@pytest.mark.parametrize(("sender", "answers"), [("server", ""), ("south", "an-id"), ("north", "")])
+def test_a_site_can_send_only_replies_and_only_as_itself(hosts, folder, sender, answers):
+    nodes = {
+        name: int((folder / f"fed/sites/{name}/state/node").read_text()) for name in guide.SITES
+    }
+    envelope = {"src_node_id": nodes.get(sender, 1), "reply_to_message_id": answers}
+    request = PushMessagesRequest(
+        node={"node_id": nodes["north"]}, messages_list=[{"metadata": envelope}]
+    )
+    north = Site(folder / "fed/sites/north")
+    key = (north.folder / "node.key").read_bytes()
+    with hosts["north"].entered(), fleet_at(ADDRESS, north.authority, key) as fleet:
+        with pytest.raises(httpx.HTTPStatusError) as refusal:
+            fleet._client.PushMessages(request)
+        assert "only its own replies" in refusal.value.response.text
 
 
 def test_another_authority_and_an_unknown_key_are_refused(hosts, folder, tmp_path):

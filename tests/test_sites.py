@@ -1,7 +1,7 @@
 """Central runs on sites with bundles and data of their own, all in this process."""
 
 import pytest
-from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.proto.node_pb2 import NodeInfo
 
 from hedgerow import server_app
@@ -245,6 +245,17 @@ def test_a_silent_site_costs_one_timeout_and_a_revoked_one_is_not_asked(federati
     assert asked == ["query.describe", "query.ready", "query.ping"]
     assert [line["admitted"] for line in rounds] == [[1, 2, 3, 4], [1, 2, 3, 4], [2, 3, 4]]
     assert rounds[-1]["absent"] == [0]
+
+
+def test_a_round_is_not_left_to_the_few_when_most_sites_fail(federation):
+    def fail(name, message, reply):
+        failed = Message(Error(2, "its data is gone"), reply_to=message)
+        return failed if name != "e" and is_training(message) else reply
+
+    federation.tamper = fail
+    with pytest.raises(HedgerowError, match=r"no majority .* a: 'its data is gone'"):
+        federation.train({"defense.name": "median"})
+    assert not Finished(federation.folder / "run").rounds
 
 
 def test_a_minority_trains_nothing_and_the_run_resumes_unharmed(federation, monkeypatch):

@@ -107,6 +107,8 @@ def join(site: _Site, invitation: Annotated[Path, typer.Argument(metavar="INVITA
     offer = read_settings(enrolment.Invitation, invitation)
     enrolment.join(site, offer)
     typer.echo(f"{site} is now {offer.name}, of the server at {offer.server}")
+    if offer.listen and (kept := _site(site).settings.listen) != offer.listen:
+        typer.echo(f"note: it keeps listen = {kept}, where the invitation has {offer.listen}")
 
 
 @app.command("set")

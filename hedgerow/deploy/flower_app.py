@@ -23,5 +23,7 @@ def write_app(folder: Path, extra_keys: Iterable[str] = ()) -> None:
         "config": nested(dict.fromkeys([*known_keys(), *extra_keys], "")),
     }
     project = {"name": "hedgerow-app", "version": version("hedgerow"), "dependencies": []}
+    project["description"] = "Runs the installed Hedgerow"
+    project["license"] = "Apache-2.0"
     text = tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
     replace_file(new_folder(folder) / "pyproject.toml", text.encode())

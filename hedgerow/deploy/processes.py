@@ -89,6 +89,11 @@ def only_instance(bundle: Bundle) -> Iterator[None]:
         yield
 
 
+def module(name: str) -> list[str]:
+    """The command that runs it, without the bundle on the path of imports."""
+    return [sys.executable, "-P", "-m", name]
+
+
 def bypass_web_proxy() -> None:
     """Flower's HTTP clients would send even their loopback calls to an `https_proxy`."""
     for name in ("no_proxy", "NO_PROXY"):

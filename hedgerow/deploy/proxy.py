@@ -1,6 +1,7 @@
 """HAProxy in front of the SuperLink, whose one port also lets anyone add nodes and run code."""
 
 import os
+import resource
 import shutil
 
 from hedgerow.deploy.addresses import LOOPBACK, split
@@ -10,6 +11,7 @@ from hedgerow.errors import HedgerowError
 from hedgerow.storage.files import replace_file
 
 MAX_REQUEST_BYTES = 16 * 2**20  # Flower cuts arrays into pieces of 5 MiB
+_MAX_CONNECTIONS = 8192
 _NODE_CALLS = (
     "activate-node",
     "deactivate-node",
@@ -26,6 +28,7 @@ _NODE_CALLS = (
 # Whole URLs are compared as they were sent, so no spelling of another path can pass.
 _CONFIG = """\
 global
+    maxconn {connections}
     ssl-default-bind-options ssl-min-ver TLSv1.2
 defaults
     mode http
@@ -64,6 +67,8 @@ def proxy_command(server: Server, superlink_port: int) -> list[str]:
         identity=IDENTITY,
         authority=AUTHORITY,
         urls=" ".join(f"/v1/fleet/{call}" for call in _NODE_CALLS),
+        # Each takes two files. Unless told, it sizes itself by a limit that can be a billion.
+        connections=min(_MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 3),
         limit=MAX_REQUEST_BYTES,
         superlink=f"{LOOPBACK}:{superlink_port}",
     )

@@ -1,5 +1,6 @@
 """Hands a run to a server's SuperLink, and follows it."""
 
+import signal
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from hedgerow.errors import HedgerowError
 from hedgerow.experiments.dotted import Keys
 from hedgerow.experiments.keys import check_keys, resolve
 from hedgerow.experiments.launch import starts_a_run
+from hedgerow.experiments.stopping import raise_stop
 
 
 def run(server: Server, keys: Mapping[str, Any], check_only: bool = False) -> bool:
@@ -25,9 +27,10 @@ def run(server: Server, keys: Mapping[str, Any], check_only: bool = False) -> bo
         with TemporaryDirectory() as folder:
             write_app(Path(folder), extra)
             number = control.start(Path(folder), keys)
+        signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGHUP) or raise_stop)  # bar nohup
         try:
             reported = _relay(control.follow(number))
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, BrokenPipeError):
             control.stop(number)
             print("stopped: --resume takes the run up after its last round", file=sys.stderr)
             raise

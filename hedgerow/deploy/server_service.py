@@ -58,7 +58,7 @@ def _start(server: Server, children: Children) -> int:
     children.start(
         "SuperLink",
         [
-            "flower-superlink",
+            *processes.module("hedgerow.flower_private.superlink"),
             f"--host={LOOPBACK}",
             f"--port={port}",
             f"--ssl-ca-certfile={AUTHORITY}",

@@ -1,7 +1,6 @@
 """Keeps a site up: its SuperNode, and the worker that answers for it."""
 
 import secrets
-import sys
 import time
 from contextlib import AbstractContextManager
 from typing import NoReturn
@@ -68,17 +67,13 @@ def _last_node(site: Site) -> int:
     return int(record.read_text()) if record.exists() else 0
 
 
-def _module(name: str) -> list[str]:
-    return [sys.executable, "-P", "-m", name]  # without the bundle on the path of imports
-
-
 def _start(site: Site, children: Children) -> None:
     port, settings = free_port(), site.settings
     replace_file(site.state / WORKER_SECRET, secrets.token_bytes(32), private=True)
     children.start(
         "SuperNode",
         [
-            *_module("hedgerow.flower_private.supernode"),
+            *processes.module("hedgerow.flower_private.supernode"),
             f"--superlink={settings.server}",
             f"--root-certificates={AUTHORITY}",
             f"--auth-supernode-private-key={NODE_KEY}",
@@ -89,6 +84,6 @@ def _start(site: Site, children: Children) -> None:
             f'--node-config={NODE_CONFIG_KEY}="."',
         ],
     )
-    children.start("worker", [*_module("hedgerow.client_app.worker"), str(port)])
+    children.start("worker", [*processes.module("hedgerow.client_app.worker"), str(port)])
     children.await_port(port)
     processes.announce(site, port, f"{settings.name} is up, for the server at {settings.server}")

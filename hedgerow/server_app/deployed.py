@@ -4,10 +4,10 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from flwr.app import ConfigRecord, Message
+from flwr.app import ConfigRecord, Message, MessageType
 from flwr.serverapp import Grid
 
-from hedgerow.errors import HedgerowError
+from hedgerow.errors import HedgerowError, quote
 from hedgerow.experiments.config import CentralConfig, Config
 from hedgerow.grid import SynchronousGrid
 from hedgerow.layout import Arrays
@@ -58,10 +58,14 @@ class SiteGrid(SynchronousGrid):
             answered = {client for client, reply in replies.items() if reply.has_content()}
             contents = {client: asked[client].content for client in asked.keys() - answered}
             replies |= self._sites.ask(kind, contents, timeout or self._timeout)
-            if len(self._sites.available()) >= self._sites.majority():
+            failed = {c: r.error.reason for c, r in replies.items() if r.has_error()}
+            idle = failed.keys() if kind == MessageType.TRAIN else set[int]()
+            if len(set(self._sites.available()) - idle) >= self._sites.majority():
                 return [answering(asked[client], reply) for client, reply in replies.items()]
             self.get_node_ids()
-        raise HedgerowError("most sites keep dropping out: is timeout too short for their work?")
+        causes = [f"{self._sites.names[c]}: {quote(why)}" for c, why in sorted(failed.items())]
+        cause = "; ".join(causes[:3]) or "is timeout too short for their work?"
+        raise HedgerowError(f"no majority of the sites does its work: {cause}")
 
 
 class Deployed:
