@@ -77,7 +77,9 @@ class Asked:
 
     def _pull(self, key: str) -> Message | None:
         try:
-            answer = next(iter(self._grid.pull_messages([key])), None)
+            # A stock SuperLink adds to any pull what a node has sent unasked.
+            pulled = self._grid.pull_messages([key])
+            answer = next((m for m in pulled if m.metadata.reply_to_message_id == key), None)
             return None if answer is None else answering(self._message, answer)
         except Exception as error:  # Flower raises whatever unpacking a sender's bytes raises
             self._grid.get_node_ids()  # if the grid is at fault and not the sender, this raises
