@@ -101,13 +101,13 @@ def test_a_killed_site_and_a_parted_one_rejoin(slow, tmp_path):
 
 def test_no_round_is_lost_with_the_serverapp_or_the_superlink(slow, tmp_path):
     run = Run(slow, tmp_path, {"rounds": 300, "peers.leg": 10.0})
-    for victim in ("flwr-serverapp", "flower-superlink"):
+    for victim in ("flwr-serverapp", "flower_private.superlink"):
         known = run.lines()
         await_that(lambda: is_playing(slow.hosts["site3"]), "a leg")
         ups = slow.hosts["server"].log().count(" is up")
         assert slow.hosts["server"].processes(victim)
         slow.hosts["server"].signal(victim)
-        if victim == "flower-superlink":
+        if victim == "flower_private.superlink":
             await_that(lambda n=ups: slow.hosts["server"].log().count(" is up") > n, "a restart")
         run.resume()
         run.until(lambda lines, known=known: len(lines) > len(known), "a report after the resume")
