@@ -18,7 +18,7 @@ SETTING = {
 }
 SHORT = {"data.max-train": 6_400, "data.max-test": 2_000, "train.lr": 0.15}
 SCREEN = SHORT | {"rounds": 10}
-TUNING_SEED, SCREENING_SEED, CONFIRMING_SEEDS = 100, 1, (2, 3)
+TUNING_SEED, SCREENING_SEED, CONFIRMING_SEEDS = 100, 1, (4, 5)
 SCREENED_SHARE = 0.3
 DATA = ("fashion-mnist", "mnist")
 
