@@ -51,8 +51,8 @@ ATTACKS = {
 BACKDOORS = {
     "badnets": _attack("badnets", factor=1.0),
     "model replacement": _attack("badnets"),
-    "ftrojan": _attack("ftrojan", magnitude=200.0, rate=0.5),
-    "ftrojan, faint": _attack("ftrojan", magnitude=100.0, rate=0.15),
+    "ftrojan": _attack("ftrojan", magnitude=400.0, rate=0.5, factor=5.0),
+    "ftrojan, faint": _attack("ftrojan", magnitude=200.0, rate=0.5),
     "badnets, noisy": _attack("badnets", factor=1.0, noise=1.0),
 }
 
@@ -162,25 +162,26 @@ def confirm(study: Study) -> None:
     rivals = [name for name in losses if name not in ("specshield", "fltrust")][:3]
     worst = {name: [*losses[name]][:3] for name in ("specshield", *rivals)}
     worst["specshield"] = [*dict.fromkeys([*worst["specshield"], "label-flip"])]
-    rows = []
-    for share, data, beta in product((0.2, 0.4), DATA, (0.5, 0.3, 0.1)):
-        changes = {"data.name": data, "data.beta": beta}
-        cells = {
-            (name, attack): [
-                cell(defenses[name], ATTACKS[attack], share, seed, changes)
-                for seed in CONFIRMING_SEEDS
-            ]
-            for name in worst
-            for attack in worst[name]
-        }
-        oracles = [_oracle(share, seed, changes) for seed in CONFIRMING_SEEDS]
-        results = study.run({"oracle": oracles, **cells})
-        row = [f"{share:.0%}", data, beta, percent(results["oracle"])]
+    settings = [*product((0.2, 0.4), DATA, (0.5, 0.3, 0.1))]
+    cells: dict[object, list[Cell]] = {}
+    for setting in settings:
+        share, changes = setting[0], {"data.name": setting[1], "data.beta": setting[2]}
+        cells[setting] = [_oracle(share, seed, changes) for seed in CONFIRMING_SEEDS]
         for name, attacks in worst.items():
-            attack = min(attacks, key=lambda attack: average(results[name, attack], "accuracy"))
-            row.append(f"{_shortfall(results[name, attack], results['oracle'])} {attack}")
-        rows.append(row)
-    print_table(["attackers", "data", "beta", "oracle", *worst], rows)
+            for attack in attacks:
+                cells[setting, name, attack] = [
+                    cell(defenses[name], ATTACKS[attack], share, seed, changes)
+                    for seed in CONFIRMING_SEEDS
+                ]
+    results, rows = study.run(cells), []
+    for setting in settings:
+        oracle = results[setting]
+        row = [f"{setting[0]:.0%}", *setting[1:], percent(oracle)]
+        for name, attacks in worst.items():
+            attack = max(attacks, key=lambda attack: _loss(results[setting, name, attack], oracle))
+            row.append(f"{_shortfall(results[setting, name, attack], oracle)} {attack}")
+        rows.append([*row, _shortfall(results[setting, "specshield", "label-flip"], oracle)])
+    print_table(["attackers", "data", "beta", "oracle", *worst, "specshield, label-flip"], rows)
 
 
 def _shortfall(runs: list[Summary], oracles: list[Summary]) -> str:

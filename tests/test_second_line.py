@@ -41,7 +41,7 @@ def test_like_clients_get_the_plain_mean():
 
 def test_no_size_claim_or_copy_buys_much_influence():
     assert blended(HONEST, [1e9] + [1.0] * 11).coefficients[0] == pytest.approx(1 / 12, rel=0.1)
-    assert blended(HONEST, [1e9] * 5 + [*range(1, 8)]).coefficients[:5].sum() < 0.6
+    assert blended(HONEST, [1e9] * 5 + [*range(1, 8)]).coefficients[:5].sum() < 0.65
     long = blended(HONEST * torch.tensor([6] + [1] * 11)[:, None])
     assert 6 * long.coefficients[0] == pytest.approx(1.5 / 12, rel=0.15)
     copies = blended(torch.cat([HONEST, HONEST[:1].expand(3, -1)]))

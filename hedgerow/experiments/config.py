@@ -31,6 +31,7 @@ from hedgerow.tasks.data import DataSettings
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.sgd import StepSettings, TrainSettings
 from hedgerow.tasks.shifts import ShiftSettings
+from hedgerow.tasks.sources.base import require_memory
 from hedgerow.tasks.task import Task, load_task
 from hedgerow.topologies.edges import Edges, Indices
 from hedgerow.topologies.graphs import TopologySettings
@@ -155,6 +156,9 @@ class CentralConfig(Config):
 
     def check(self) -> None:
         task = self.task()
+        if not self.sites:
+            size = self.sample_size * task.layout.size * task.layout.dtype.itemsize
+            require_memory(size, "one round's updates", "lower clients or participation")
         if isinstance(self.attack, Backdoor):
             self.attack.test_set(task)
 

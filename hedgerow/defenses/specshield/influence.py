@@ -13,7 +13,7 @@ CLIP_NORM = 1.5
 CLEAR_OPPOSITION = -0.3
 _IDLE_NORM, _LEAST_BUSY = 0.6, 0.01
 # The share of the clients who claim most, and how many times that share of the weight they get.
-_HEAVIEST, _HEAVIEST_GAIN = 0.4, 1.4
+_HEAVIEST, _HEAVIEST_GAIN = 0.4, 1.5
 _COPY_DISTANCE, _CROWDED = 0.25, 0.9
 # Ranges of accord, over which trust is gained, and any say at all.
 _TRUST, _TOLERANCE = (0.5, 0.85), (CLEAR_OPPOSITION, 0.1)

@@ -24,8 +24,8 @@ UNHELPFUL = "keeps raising the loss on the trusted set"
 
 # How much of the past is kept: less when the news is bad.
 _MEMORY, _BAD_NEWS_MEMORY, _LONG_MEMORY = 0.6, 0.2, 0.85
-_SUSPECTED = _MEMORY**2.5  # in the round of a trigger and the next two
-_CREDIT = (-3.0, -1.5)  # from the core's
+_SUSPECTED = 0.6  # four rounds for one trigger, and up to 15 after a series
+_CREDIT, _PICKY = (-3.0, -1.5), (-1.0, 0.0)  # from the core's
 _FEWEST = 3
 _NEVER = 1e3
 
@@ -78,7 +78,7 @@ class SecondLine:
         """
         before, honest = past.yardstick.nanmedian(), 1 / trusted.GROUP if context.evaluate else 0.5
         scene = Scene.of(inbox, context, absent, before, honest)
-        suspicion = self._triggered(scene).fmax(_MEMORY * past.suspicion)
+        suspicion = self._triggered(scene, honest) + _LONG_MEMORY * past.suspicion.nan_to_num(0.0)
         barred = scene.oversized | (suspicion > _SUSPECTED)
         loss_after = trusted.loss_after(inbox, context)
         credit = _credit(scene, loss_after, past.credit)
@@ -94,7 +94,8 @@ class SecondLine:
         accord = _faded(past.accord, latest.clamp(-1, 1.5))
 
         say = influence.say_of(accord)
-        helps = influence.ramp((credit - credit[core > 0].median()).nan_to_num(0.0), _CREDIT)
+        lag = (credit - credit[core > 0].median()).nan_to_num(0.0)
+        helps = influence.ramp(lag, _CREDIT)
         refused = {
             OVERSIZED: scene.oversized,
             TRIGGERED: barred & ~scene.oversized,
@@ -102,28 +103,28 @@ class SecondLine:
             OPPOSED: (say < LEAST_SAY) & (helps >= LEAST_SAY) & ~barred,
         }
         say = say * helps * votes * ~torch.stack([*refused.values()]).any(dim=0)
-        mixes = [influence.coefficients(scene, core, say, debt)]
+        choices = [(scene, say)]
         if loss_after:
-            # A majority would set the usual size, so the trusted set chooses among three.
-            sizes = scene.norms.quantile(scene.norms.new_tensor([honest / 2, 1 - honest / 2]))
-            mixes += [
-                influence.coefficients(replace(scene, usual=s), core, say, debt) for s in sizes
-            ]
-            mixes.sort(key=loss_after)
+            # A majority would set the usual size, so the trusted set chooses it, and how picky to be.
+            sizes = scene.norms.quantile(scene.norms.new_tensor([honest / 2, 0.5, 1 - honest / 2]))
+            picky = say * influence.ramp(lag, _PICKY).clamp(min=LEAST_SAY / 5)
+            choices = [(replace(scene, usual=size), s) for size in sizes for s in (say, picky)]
+        mixes = [influence.coefficients(sized, core, s, debt) for sized, s in choices]
         owed = _LONG_MEMORY * (debt + 1 - say)
         return Blend(
-            mixes[0],
+            min(mixes, key=loss_after) if loss_after else mixes[0],
             refused,
             Conduct(accord, room, owed, suspicion, credit, scene.usual.expand_as(say)),
             scene.norms,
             doubted=scene.oversized | (latest < influence.CLEAR_OPPOSITION),
         )
 
-    def _triggered(self, scene: Scene) -> Tensor:
+    def _triggered(self, scene: Scene, honest: float) -> Tensor:
         if scene.first_layer is None:
             return torch.zeros_like(scene.norms)
         layer = scene.first_layer.numpy()
-        return torch.from_numpy(carry_triggers(layer, self.profile, self.clustering))
+        found = torch.from_numpy(carry_triggers(layer, self.profile, self.clustering))
+        return found * (found.mean() < honest)  # or else they may be the honest ones
 
 
 def _credit(scene: Scene, loss_after: trusted.LossAfter | None, past: Tensor) -> Tensor:

@@ -8,14 +8,14 @@ import numpy as np
 
 from hedgerow.defenses.specshield.spectrum import NOISE, Floats, Profile, bands
 
-# The energy that marks a trigger in each basis, as a multiple of the median client's.
-_BARS = {"raw": 400.0, "dwt": 400.0, "dct": 100.0}
+# The least peak that marks a trigger in each basis. Skew raises everyone's peaks, and the bar too.
+_BARS, _OVER_USUAL_PEAK = {"raw": 100.0, "dwt": 100.0, "dct": 60.0}, 11.0
 _BASES: dict[Profile, tuple[Profile, ...]] = {
     "raw": ("raw",),
     "dct": ("dct",),
     "dwt": ("dwt", "dct"),
 }
-_ALONE, _IN_COMPANY = 8.0, 0.25
+_ALONE, _IN_COMPANY = 20.0, 0.4
 _RADIUS, _MIN_SAMPLES = 0.5, 3
 _FLOOR = 0.03
 _FEWEST_INPUTS, _FEWEST_CLIENTS = 16, 5
@@ -31,7 +31,7 @@ def carry_triggers(layer: Floats, profile: Profile, clustering: bool) -> Floats:
     flagged = np.zeros(len(layer))
     if layer.shape[2] < _FEWEST_INPUTS or len(layer) < _FEWEST_CLIENTS or not _is_smooth(layer):
         return flagged
-    excess = np.hstack([_excess(layer, basis) / _BARS[basis] for basis in _BASES[profile]])
+    excess = np.hstack([_excess(layer, basis) for basis in _BASES[profile]])
     peaks = excess.max(axis=1)
     flagged[peaks > _ALONE] = 1
     suspects = np.flatnonzero(peaks > _IN_COMPANY)
@@ -54,10 +54,11 @@ def _is_smooth(layer: Floats) -> bool:
 
 
 def _excess(layer: Floats, basis: Profile) -> Floats:
-    """Each coefficient's energy over the median client's."""
+    """Each coefficient's energy over the median client's, as a multiple of the bar."""
     energies = _energies(layer, basis)
     usual = np.median(energies, axis=0)
-    excess: Floats = energies / (usual + _FLOOR * np.median(usual) + 1e-30)
+    ratios = energies / (usual + _FLOOR * np.median(usual) + 1e-30)
+    excess: Floats = ratios / max(_BARS[basis], _OVER_USUAL_PEAK * np.median(ratios.max(axis=1)))
     return excess
 
 
