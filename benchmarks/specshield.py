@@ -163,33 +163,6 @@ def confirm(study: Study) -> None:
     print_table(["data", "model, beta", "attack", "seeds", "oracle", "specshield", "gap"], rows)
 
 
-def adaptive(study: Study) -> None:
-    """Attackers who know of the probes: they answer them honestly, or fake a response."""
-    attacks = {"lie": True, "ipm": True, "fake-response": False}
-    threats = [("fashion-mnist", attack, fraction) for fraction in (0.2, 0.6) for attack in attacks]
-    results = study.run(
-        {
-            (t, d): [cell(d, t, seed, changes) for seed in CONFIRMING_SEEDS]
-            for t in threats
-            for d, changes in (
-                ("oracle", {}),
-                ("specshield", {"attack.probe-aware": attacks[t[1]]}),
-            )
-        }
-    )
-    print_table(
-        ["attack", "oracle", "specshield"],
-        (
-            [
-                f"{t[2]:.0%} {t[1]}" + ", probe-aware" * attacks[t[1]],
-                percent(results[t, "oracle"]),
-                with_rates(results[t, "specshield"]),
-            ]
-            for t in threats
-        ),
-    )
-
-
 def clusters(study: Study) -> None:
     """What the clusters add where evidence is weak: 100 clients, one step each on the digits."""
     weak = {"clients": 100, "rounds": 10, "attack.name": "gaussian", "attack.fraction": 0.5}
@@ -209,7 +182,7 @@ def clusters(study: Study) -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (tune, screen, confirm, adaptive, clusters)}
+PARTS = {part.__name__: part for part in (tune, screen, confirm, clusters)}
 
 if __name__ == "__main__":
     chosen_study = Study(__doc__, PARTS)

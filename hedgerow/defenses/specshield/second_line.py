@@ -105,7 +105,7 @@ class SecondLine:
         say = say * helps * votes * ~torch.stack([*refused.values()]).any(dim=0)
         choices = [(scene, say)]
         if loss_after:
-            # A majority would set the usual size, so the trusted set chooses it, and how picky to be.
+            # A majority would set the usual size, so the trusted set chooses it, and a strictness.
             sizes = scene.norms.quantile(scene.norms.new_tensor([honest / 2, 0.5, 1 - honest / 2]))
             picky = say * influence.ramp(lag, _PICKY).clamp(min=LEAST_SAY / 5)
             choices = [(replace(scene, usual=size), s) for size in sizes for s in (say, picky)]
