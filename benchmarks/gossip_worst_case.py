@@ -2,10 +2,10 @@
 
 from itertools import product
 
-from benchmarks.cells import Cell, Study, Summary, average, percent, print_table
+from benchmarks.cells import Cell, Study, percent, print_table
 from benchmarks.gossip import ATTACK_FREE, FASHION, PARTITIONS, SEEDS
 
-ROUNDS, TUNING_SEED, CONFIRMED = 150, 100, 2
+ROUNDS, TUNING_SEED = 150, 100
 # BALANCE cannot start from zero, so nobody does.
 BASE = FASHION | {"clients": 10, "attack.fraction": 0.2, "model.random-start": True}
 BASE |= {"rounds": ROUNDS, "report-every": ROUNDS}
@@ -53,10 +53,6 @@ def _cell(contest: Contest, setting: Cell, attack: Cell, seed: int = TUNING_SEED
     return {**BASE, "data.partition": partition, **defense, **attack, "seed": seed}
 
 
-def _accuracy(runs: list[Summary]) -> float:
-    return average(runs, "accuracy")
-
-
 def _tuned(study: Study) -> dict[Contest, Cell]:
     """Each rule's setting with the best worst case."""
     contests = list(product(PARTITIONS, SETTINGS))
@@ -72,8 +68,8 @@ def _tuned(study: Study) -> dict[Contest, Cell]:
     return {c: SETTINGS[c[1]][index] for c, index in sorted(worst, key=worst.__getitem__)}
 
 
-def screen(study: Study) -> tuple[dict[Contest, Cell], dict[Contest, list[str]]]:
-    """Return the settings chosen, and for each the attacks, worst first."""
+def screen(study: Study) -> tuple[dict[Contest, Cell], dict[Contest, str]]:
+    """Return the settings chosen, and the worst attack on each."""
     tuned = _tuned(study)
     results = study.run(
         {(c, a): [_cell(c, tuned[c], ATTACKS[a])] for c, a in product(tuned, ATTACKS)}
@@ -83,14 +79,14 @@ def screen(study: Study) -> tuple[dict[Contest, Cell], dict[Contest, list[str]]]
         settings = [", ".join(f"{k} {v}" for k, v in tuned[c].items()) for c in contests]
         rows = [[a, *(percent(results[c, a]) for c in contests)] for a in ATTACKS]
         print_table([partition, *SETTINGS], [["setting", *settings], *rows])
-    return tuned, {c: sorted(ATTACKS, key=lambda a: _accuracy(results[c, a])) for c in tuned}
+    return tuned, {c: min(ATTACKS, key=lambda a: results[c, a][0]["accuracy"]) for c in tuned}
 
 
 def confirm(study: Study) -> None:
-    tuned, ranked = screen(study)
+    tuned, worst = screen(study)
     for partition in reversed(PARTITIONS):
         contests, oracle = [(partition, rule) for rule in SETTINGS], (partition, "oracle")
-        trials = {(c, a): ATTACKS[a] for c in contests for a in ranked[c][:CONFIRMED]}
+        trials = {(c, worst[c]): ATTACKS[worst[c]] for c in contests}
         trials |= {(c, "none"): NO_ATTACK for c in contests} | {(oracle, "none"): ATTACK_FREE}
         results = study.run(
             {
@@ -100,9 +96,8 @@ def confirm(study: Study) -> None:
         )
         rows = [["oracle", percent(results[oracle, "none"]), "", "", ""]]
         for c in contests:
-            worst = min(ranked[c][:CONFIRMED], key=lambda a: _accuracy(results[c, a]))
-            scores = (percent(results[c, worst], key) for key in ("accuracy", "worst_accuracy"))
-            rows.append([c[1], percent(results[c, "none"]), worst, *scores])
+            scores = (percent(results[c, worst[c]], key) for key in ("accuracy", "worst_accuracy"))
+            rows.append([c[1], percent(results[c, "none"]), worst[c], *scores])
         print_table([partition, "no attack", "worst attack", "accuracy", "worst node"], rows)
 
 
