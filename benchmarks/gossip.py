@@ -1,4 +1,4 @@
-"""The gossip study: the paper's `tables`, the `default` rule, its `variations`, and `dro`."""
+"""The gossip study: the paper's `tables`, `lpe-tsr` (`default`, `short`, `variations`), `dro`."""
 
 from itertools import count, islice, product
 
@@ -6,6 +6,8 @@ from benchmarks.cells import Cell, Study, Summary, average, percent, print_table
 
 FASHION = {"preset": "lpe-tsr-fashion-mnist", "data.name": "fashion-mnist", "report-every": 2000}
 SPAM = {"preset": "db-robust-spambase", "data.name": "spambase", "report-every": 1000}
+SHORT = {**FASHION, "rounds": 1000}
+FEW_ATTACKS = ("none", "sign-flip", "scale 0.9")
 SEEDS = (1, 2, 3)  # the guards were tuned on seeds 100 and 101
 PRINTED_ATTACKS = ("gaussian", "sign-flip", "lie", "same-value")
 PARTITIONS = ("iid", "classes")
@@ -187,23 +189,26 @@ def default(study: Study) -> None:
     _against_dsgd(study, "IID", {**FASHION, "data.partition": "iid"}, _attacks(*PRINTED_ATTACKS))
 
 
+def short(study: Study) -> None:
+    """Table I's graph and a ring, on a tenth of its schedule."""
+    sideways = {"creep, sideways": {"attack.name": "creep", "attack.sideways": True}}
+    _against_dsgd(study, "random graph", SHORT, _attacks(*FEW_ATTACKS, "creep 0.5") | sideways)
+    ring = {**SHORT, "topology.name": "ring", "attack.fraction": 0.1}
+    _against_dsgd(study, "ring, one attacker", ring, _attacks(*FEW_ATTACKS, "dissensus") | sideways)
+
+
 def variations(study: Study) -> None:
-    """Other models, graphs and attacks, on short schedules."""
-    few = _attacks("none", "sign-flip", "scale 0.9", "dissensus")
-    short = {**FASHION, "rounds": 1000}
+    """Another model and another graph."""
     mlp = {
-        **short,
+        **FASHION,
         "rounds": 500,
         "model.name": "mlp",
         "train.lr": 0.2,
         "train.weight-decay": 0.001,
     }
     _against_dsgd(study, "MLP", mlp, _attacks("sign-flip", "scale 0.9"))
-    _against_dsgd(study, "4-regular", {**short, "topology.name": "k-regular"}, few)
-    sideways = {"creep, sideways": {"attack.name": "creep", "attack.sideways": True}}
-    ring = {**short, "topology.name": "ring", "attack.fraction": 0.1}
-    _against_dsgd(study, "ring, one attacker", ring, few | sideways)
-    _against_dsgd(study, "steady pulls", short, _attacks("scale 0.99", "creep 0.5") | sideways)
+    regular = {**SHORT, "topology.name": "k-regular"}
+    _against_dsgd(study, "4-regular", regular, _attacks(*FEW_ATTACKS, "dissensus"))
 
 
 def dro(study: Study) -> None:
@@ -226,7 +231,7 @@ def dro(study: Study) -> None:
     print_table(["shift", "q", *trainings], rows)
 
 
-PARTS = {part.__name__: part for part in (tables, default, variations, dro)}
+PARTS = {part.__name__: part for part in (tables, default, short, variations, dro)}
 
 if __name__ == "__main__":
     chosen_study = Study(__doc__, PARTS)
