@@ -19,6 +19,7 @@ SETTING = {
 SHORT = {"data.max-train": 6_400, "data.max-test": 2_000, "train.lr": 0.15}
 SCREEN = SHORT | {"rounds": 10}
 TUNING_SEED, SCREENING_SEED, CONFIRMING_SEEDS = 100, 1, (4, 5)
+CALM_SEEDS = (6, 7)
 SCREENED_SHARE = 0.3
 DATA = ("fashion-mnist", "mnist")
 
@@ -248,7 +249,7 @@ def calm(study: Study) -> None:
         {
             (data, skew, name): [
                 cell(_rule(name), _attack("none"), 0.0, seed, {"data.name": data, **changes})
-                for seed in CONFIRMING_SEEDS
+                for seed in CALM_SEEDS
             ]
             for data, (skew, changes) in product(DATA, skews.items())
             for name in ("fedavg", "specshield")

@@ -12,7 +12,7 @@ _CAMP = 0.5
 # Quantiles of all pairs. Just over half of them can join two camps.
 _FRIENDLY, _CLOSEST = 0.6, 0.9
 _CROWD, _ALIKE = 6, 0.15
-_NOISE, _MILD_SKEW = 0.8, 0.5
+_NOISE = 0.8
 
 
 def room(views: list[Tensor]) -> Tensor:
@@ -46,7 +46,7 @@ def accord(
     """1 for a client that agrees with the core as those marked `typical` do, and 0 for not at all.
 
     A client is answerable only for data of a kind that the core holds too. The unit widens near
-    convergence, where the core's own members hardly agree, and where clients' data differ much.
+    convergence, where the core's own members hardly agree.
     """
     agreement = _agreement(view, core * votes, _CLOSEST)
     camp = _CAMP * (_agreement(view, 1 - core) - agreement).clamp(min=0)
@@ -54,9 +54,8 @@ def accord(
     spread = _pairs(view[inside][:, inside]).std(correction=0) + 1 / inside.sum() ** 1.5
     unit, familiar = usual.maximum(_NOISE * spread), torch.ones_like(agreement)
     if overlap is not None:
-        shared, pairs = _agreement(overlap, core), _pairs(overlap)
+        shared = _agreement(overlap, core)
         familiar = (shared / shared[typical].median()).nan_to_num(1.0).clamp(0, 1)
-        unit = unit * (pairs.std() / pairs.mean() / _MILD_SKEW).nan_to_num(1.0).clamp(min=1)
     return 1 - familiar.square() * ((usual + camp * familiar) * familiar - agreement) / unit
 
 

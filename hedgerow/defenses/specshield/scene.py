@@ -57,6 +57,14 @@ class Scene:
         )
 
     @property
+    def skew(self) -> float:
+        return self.likeness.skew if self.likeness else 1.0
+
+    def allowing_for_skew(self, measure: Tensor) -> Tensor:
+        """Bring a measure that is 1 for the usual client nearer to 1, as far as data differ."""
+        return 1 + (measure - 1) / self.skew
+
+    @property
     def agreement(self) -> Tensor:
         return self.likeness.agreement if self.likeness else cosines(self.gram)
 

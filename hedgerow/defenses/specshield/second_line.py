@@ -87,7 +87,8 @@ class SecondLine:
 
         core = latest = room = torch.ones_like(scene.norms)
         if len(core) >= _FEWEST:
-            room = _faded(past.room, consensus.room([cosines(scene.gram), scene.agreement]))
+            views = [cosines(scene.gram), scene.agreement]
+            room = _faded(past.room, scene.allowing_for_skew(consensus.room(views)))
         votes = influence.votes_of(scene.gram, room)
         if len(core) >= _FEWEST:
             core, latest = _measure(scene, votes, barred, debt, credit)
@@ -123,7 +124,7 @@ class SecondLine:
         if scene.first_layer is None:
             return torch.zeros_like(scene.norms)
         layer = scene.first_layer.numpy()
-        found = torch.from_numpy(carry_triggers(layer, self.profile, self.clustering))
+        found = torch.from_numpy(carry_triggers(layer, self.profile, self.clustering, scene.skew))
         return found * (found.mean() < honest)  # or else they may be the honest ones
 
 
@@ -152,7 +153,8 @@ def _measure(
         core = consensus.majority(scene.agreement, votes * ~barred, debt + _NEVER * barred)
         typical = torch.ones_like(barred)
     overlap = scene.likeness.overlap if scene.likeness else None
-    return core, consensus.accord(scene.agreement, overlap, core, votes, typical)
+    accord = consensus.accord(scene.agreement, overlap, core, votes, typical)
+    return core, scene.allowing_for_skew(accord)
 
 
 def _faded(past: Tensor, latest: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from hedgerow.layout import Layout
 
 _NEURONS, _FEWEST_NEURONS = 24, 4
 _DIRECTIONS, _FLATTENED = 24, 10
+_MILD_SKEW = 0.5  # how much overlap varies at Dirichlet 0.5
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Likeness:
     """From 0 to 1: how alike the inputs are that they learned from."""
     substance: Tensor
     """For each client, the size of its update in that view, as a multiple of its norm."""
+
+    @property
+    def skew(self) -> float:
+        """1 where clients hold much the same kinds of data, and more the more they differ."""
+        pairs = self.overlap[~torch.eye(len(self.overlap), dtype=torch.bool)]
+        variation = (pairs - pairs.mean()).square().mean().sqrt() / pairs.mean()
+        return max(1.0, float(variation.nan_to_num(0.0, 0.0)) / _MILD_SKEW)
 
 
 def sketch(

@@ -17,12 +17,12 @@ _BASES: dict[Profile, tuple[Profile, ...]] = {
 }
 _ALONE, _IN_COMPANY = 20.0, 0.4
 _RADIUS, _MIN_SAMPLES = 0.5, 3
-_FLOOR = 0.03
+_FLOOR, _STRONG_SKEW = 0.03, 1.5
 _FEWEST_INPUTS, _FEWEST_CLIENTS = 16, 5
 _SMOOTH = 0.65
 
 
-def carry_triggers(layer: Floats, profile: Profile, clustering: bool) -> Floats:
+def carry_triggers(layer: Floats, profile: Profile, clustering: bool, skew: float = 1.0) -> Floats:
     """1 for each client whose rows of `layer`, clients x neurons x inputs, show a trigger.
 
     One client's odd example can make a peak too. So a lone peak must be far higher than one that a
@@ -32,6 +32,7 @@ def carry_triggers(layer: Floats, profile: Profile, clustering: bool) -> Floats:
     if layer.shape[2] < _FEWEST_INPUTS or len(layer) < _FEWEST_CLIENTS or not _is_smooth(layer):
         return flagged
     excess = np.hstack([_excess(layer, basis) for basis in _BASES[profile]])
+    excess /= max(1.0, skew / _STRONG_SKEW) ** 1.5  # there, the holders of a class share peaks
     peaks = excess.max(axis=1)
     flagged[peaks > _ALONE] = 1
     suspects = np.flatnonzero(peaks > _IN_COMPANY)
