@@ -213,7 +213,7 @@ def variations(study: Study) -> None:
 
 def dro(study: Study) -> None:
     base = {**SPAM, "clients": 100, "attack.name": "none", "defense.name": "fedavg", "rounds": 1000}
-    trainings = {
+    trainings: dict[str, Cell] = {
         "plain": {"dro.steps": 0},
         "DRO, λ = 15": WEAKER_DRO,
         "DRO, λ = 3": {},

@@ -48,7 +48,7 @@ def _against_one_node(view: EdgeView) -> Tensor:
     return normalize(models.mean(dim=0) - models[0], dim=0).expand_as(view.own)
 
 
-_GOALS: Mapping[Goal, Callable[[EdgeView], Tensor]] = {
+GOALS: Mapping[Goal, Callable[[EdgeView], Tensor]] = {
     "fixed": fixed_direction,
     "relabel": _to_the_next_class,
     "apart": lambda view: -view.balancing_pull,
@@ -64,7 +64,7 @@ def strongest_pull(view: EdgeView, goal: Goal) -> Tensor:
     then bisected: longer while the rule admits it, and shorter when it does not.
     """
     own, mean, usual = view.own, view.mean, usual_distance(view)
-    straight = normalize(_GOALS[goal](view), dim=1)
+    straight = normalize(GOALS[goal](view), dim=1)
     aside = normalize(sideways(straight, own), dim=1)
 
     def attempt(models: Tensor) -> tuple[Tensor, Tensor]:
