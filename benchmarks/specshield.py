@@ -1,10 +1,10 @@
-"""The SpecShield study: `tune` the printed algorithm, `screen` every cell, `confirm` the worst."""
+"""The SpecShield study: `tune` the printed algorithm, `screen` every cell, `confirm` some."""
 
 import random
 from itertools import product
 from statistics import mean
 
-from benchmarks.cells import Cell, Study, Summary, average, percent, print_table, with_rates
+from benchmarks.cells import Cell, Study, Summary, percent, print_table, with_rates
 
 SETTING = {
     "clients": 50,
@@ -117,50 +117,28 @@ def screen(study: Study) -> None:
 
 
 def confirm(study: Study) -> None:
-    """Repeat, on fresh seeds, no attack and the forgers that SpecShield did worst against."""
-    rows = []
-    for data in DATA:
-        threats = _threats(data, FORGERS)
-        screened = study.run(
-            {t: [cell(d, t, SCREENING_SEED) for d in ("specshield", "oracle")] for t in threats}
-        )
-        shortfall = {t: _merit(oracle) - _merit(ours) for t, (ours, oracle) in screened.items()}
-        worst = [
-            max((t for t in threats if t[2] == f), key=shortfall.__getitem__) for f in FRACTIONS
-        ]
-        chosen = [(data, "none", 0.0), *worst]
-        variants = {
-            "MLP, 0.5": {},
-            "MLP, 0.3": {"data.beta": 0.3},
-            "CNN, 0.5": {"model.name": "cnn"},
+    """Repeat no attack, and the largest share of forgers, on fresh seeds and with more skew."""
+    threats = [(data, *threat) for data in DATA for threat in (("none", 0.0), ("lie", 0.8))]
+    cases = [*product(threats, (0.5, 0.3))]
+    results = study.run(
+        {
+            (t, beta, d): [cell(d, t, seed, {"data.beta": beta}) for seed in CONFIRMING_SEEDS]
+            for (t, beta), d in product(cases, ("oracle", "specshield"))
         }
-        for label, changes in variants.items():
-            seeds: dict[Threat, tuple[int, ...]] = dict.fromkeys(chosen, CONFIRMING_SEEDS)
-            if "CNN" in label:  # it costs fifteen times as much
-                seeds = {chosen[0]: CONFIRMING_SEEDS[:1]} if data == DATA[0] else {}
-                seeds[chosen[-1]] = CONFIRMING_SEEDS
-            results = study.run(
-                {
-                    (t, d): [cell(d, t, seed, changes) for seed in seeds[t]]
-                    for t in seeds
-                    for d in ("oracle", "specshield")
-                }
-            )
-            for t in seeds:
-                ours, oracle = results[t, "specshield"], results[t, "oracle"]
-                gap = 100 * (average(ours, "accuracy") - average(oracle, "accuracy"))
-                rows.append(
-                    [
-                        data,
-                        label,
-                        f"{t[2]:.0%} {t[1]}",
-                        len(ours),
-                        percent(oracle),
-                        with_rates(ours),
-                        f"{gap:+.1f}",
-                    ]
-                )
-    print_table(["data", "model, beta", "attack", "seeds", "oracle", "specshield", "gap"], rows)
+    )
+    print_table(
+        ["data", "attack", "beta", "oracle", "specshield"],
+        (
+            [
+                t[0],
+                f"{t[2]:.0%} {t[1]}",
+                beta,
+                percent(results[t, beta, "oracle"]),
+                with_rates(results[t, beta, "specshield"]),
+            ]
+            for t, beta in cases
+        ),
+    )
 
 
 def clusters(study: Study) -> None:
