@@ -14,10 +14,11 @@ CLEAR_OPPOSITION = -0.3
 _IDLE_NORM, _LEAST_BUSY = 0.6, 0.01
 # The share of the clients who claim most, and how many times that share of the weight they get.
 _HEAVIEST, _HEAVIEST_GAIN = 0.4, 1.5
-_COPY_DISTANCE, _CROWDED = 0.25, 0.9
+_COPY_DISTANCE, _CROWDED = 0.25, 0.75
 # Ranges of accord, over which trust is gained, and any say at all.
 _TRUST, _TOLERANCE = (0.5, 0.85), (CLEAR_OPPOSITION, 0.1)
-_DISSENT = 0.15  # of the clients
+# A share of the clients, or among few of them a handful: there, skew alone makes that many dissent.
+_DISSENT, _HANDFUL = 0.15, 4.0
 
 
 def ramp(values: Tensor, ends: tuple[float, float]) -> Tensor:
@@ -37,7 +38,8 @@ def say_of(accord: Tensor) -> Tensor:
     """A few dissenters may be right, and keep their say. The more there are, the less is left."""
     trust = ramp(accord, _TRUST)
     dissent = 1 - trust
-    share = (max(1.0, _DISSENT * len(accord)) / dissent.sum()).clamp(max=1).square()
+    few = max(_DISSENT * len(accord), min(_HANDFUL, _HEAVIEST * len(accord)))
+    share = (few / dissent.sum()).clamp(max=1).square()
     return trust + dissent * share * ramp(accord, _TOLERANCE)
 
 
