@@ -18,7 +18,7 @@ _COPY_DISTANCE, _CROWDED = 0.25, 0.75
 # Ranges of accord, over which trust is gained, and any say at all.
 _TRUST, _TOLERANCE = (0.5, 0.85), (CLEAR_OPPOSITION, 0.1)
 # A share of the clients, or among few of them a handful: there, skew alone makes that many dissent.
-_DISSENT, _HANDFUL = 0.15, 4.0
+_DISSENT, _HANDFUL = 0.15, 5.0
 
 
 def ramp(values: Tensor, ends: tuple[float, float]) -> Tensor:
@@ -38,7 +38,7 @@ def say_of(accord: Tensor) -> Tensor:
     """A few dissenters may be right, and keep their say. The more there are, the less is left."""
     trust = ramp(accord, _TRUST)
     dissent = 1 - trust
-    few = max(_DISSENT * len(accord), min(_HANDFUL, _HEAVIEST * len(accord)))
+    few = max(_DISSENT * len(accord), _HANDFUL)
     share = (few / dissent.sum()).clamp(max=1).square()
     return trust + dissent * share * ramp(accord, _TOLERANCE)
 

@@ -1,6 +1,7 @@
 """One round's updates, as the second line sees them."""
 
 from dataclasses import dataclass
+from math import sqrt
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from hedgerow.seeds import torch_generator
 
 # Multiples of the usual size.
 _REFUSE_NORM, _FITTED = 10.0, 0.25
+_MANY, _MOST_CHANCE = 25, 1.5
 _FALL = 0.85  # the usual size may always fall so far in a round
 
 
@@ -61,8 +63,12 @@ class Scene:
         return self.likeness.skew if self.likeness else 1.0
 
     def allowing_for_skew(self, measure: Tensor) -> Tensor:
-        """Bring a measure that is 1 for the usual client nearer to 1, as far as data differ."""
-        return 1 + (measure - 1) / self.skew
+        """Bring a measure that is 1 for the usual client nearer to 1, as far as data differ.
+
+        Among few clients, chance alone makes some differ from the rest.
+        """
+        chance = min(max(sqrt(_MANY / len(measure)), 1.0), _MOST_CHANCE)
+        return 1 + (measure - 1) / (self.skew * chance)
 
     @property
     def agreement(self) -> Tensor:
