@@ -78,8 +78,9 @@ def test_the_core_is_the_larger_camp_however_close_the_smaller_is():
 
 def test_a_refused_client_finds_its_way_back_and_a_pause_does_not_pay():
     rule, state, refused = DEFENSES["specshield"]().without_probes(), {}, []
+    many = 1 + torch.randn(30, 400, generator=torch_generator("many")).double()
     for number, sign in enumerate([1, -1, -1, 1, -1, 1, 1, 1, 1], start=1):
-        updates = HONEST * torch.tensor([sign] + [1] * 11)[:, None]
+        updates = many * torch.tensor([sign] + [1] * 29)[:, None]
         outcome = judge(rule, updates, round=number, state=state)
         state = outcome.state
         refused.append(refused_by(outcome))
