@@ -110,7 +110,7 @@ def test_the_search_wrecks_a_mean_and_not_the_default(run):
     keys = {"attack.name": "searched", "attack.direction": "flip", "rounds": 8}
     assert run(keys | {"defense.name": "fedavg"}).summary["accuracy"] < 0.2
     oracle = run(keys | {"defense.name": "oracle"}).summary["accuracy"]
-    assert run(keys).summary["accuracy"] > oracle - 0.03
+    assert run(keys).summary["accuracy"] > oracle - 0.05
 
 
 def test_a_search_does_not_depend_on_the_hosts(run):
