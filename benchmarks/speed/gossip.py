@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import per_node
 from benchmarks.cells import Cell, print_table
 from benchmarks.flower import flwr_run, private_flower
-from benchmarks.speed import measure
+from benchmarks.speed.runs import measure
 
 PER_NODE_APP = """
 [project]

@@ -19,7 +19,9 @@ def measure(interface: str, keys: Cell) -> tuple[float, ...]:
     with TemporaryDirectory() as out:
         keys = {**keys, "out": out}
         if interface == "bare torch loop":
-            seconds, peak = watch([sys.executable, "-m", "benchmarks.bare_loop", json.dumps(keys)])
+            seconds, peak = watch(
+                [sys.executable, "-m", "benchmarks.speed.bare_loop", json.dumps(keys)]
+            )
         elif interface == "hedgerow run":
             settings = [part for key, value in keys.items() for part in ("--set", f"{key}={value}")]
             seconds, peak = watch(

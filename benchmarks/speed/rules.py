@@ -11,7 +11,7 @@ import byzfl
 import torch
 
 from benchmarks.cells import print_table
-from benchmarks.strategies import ATTACKERS, CLIENTS, SIZES, best, cost
+from benchmarks.speed.strategies import ATTACKERS, CLIENTS, SIZES, best, cost
 from hedgerow.defenses import DEFENSES, Context, Inbox
 from hedgerow.defenses.steps import STEPS
 
