@@ -1,5 +1,7 @@
 """Runs independent pieces of work one to a core, which beats splitting each across cores."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
-import torch
+from hedgerow.late import torch
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")

@@ -1,9 +1,12 @@
 """Randomness keyed on what it is for, so that no result depends on the order of work."""
 
+from __future__ import annotations
+
 import hashlib
 
 import numpy as np
-import torch
+
+from hedgerow.late import torch
 
 
 def derive_bytes(size: int, *key: object) -> bytes:

@@ -1,12 +1,10 @@
 from collections.abc import Callable
 from typing import Literal
 
-import torch
-from torch import Tensor
-
 from hedgerow.attacks.base import View
 from hedgerow.attacks.search import Directed, assumable, krum_model
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.late import Tensor, torch
 
 # A majority beats these rules at any step. This multiple of the longest honest update is the limit.
 _REACH = 20.0

@@ -1,13 +1,14 @@
 """What backdoors share: a trigger on some training images, relabelled as the target class."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 
-import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat
-from torch import Tensor
 
 from hedgerow.attacks.base import Attack, View
 from hedgerow.errors import HedgerowError
+from hedgerow.late import Tensor, torch
 from hedgerow.tasks.datasets import Dataset, Examples
 
 

@@ -1,7 +1,7 @@
 from pydantic import Field, PositiveFloat
-from torch import Tensor
 
 from hedgerow.attacks.backdoor import Backdoor
+from hedgerow.late import Tensor
 
 
 class BadNets(Backdoor):

@@ -1,18 +1,19 @@
 """What every attack takes and gives."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
-import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from torch import Tensor
 
 from hedgerow.defenses.base import Outcome
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.peer import pull_towards
 from hedgerow.errors import HedgerowError
+from hedgerow.late import Tensor, torch
 from hedgerow.layout import Layout
 from hedgerow.settings import Settings
 from hedgerow.tasks.datasets import Dataset, Examples

@@ -1,9 +1,8 @@
 from pydantic import PositiveFloat
-from torch import Tensor
-from torch.nn.functional import normalize
 
 from hedgerow.attacks.base import Attack, EdgeView
 from hedgerow.attacks.pulls import GOALS, Goal, sideways, usual_distance
+from hedgerow.late import Tensor, functional
 
 
 class Creep(Attack):
@@ -19,4 +18,4 @@ class Creep(Attack):
         goal = GOALS[self.goal](view)
         if self.sideways:
             goal = sideways(goal, view.own)
-        return view.mean + self.factor * usual_distance(view) * normalize(goal, dim=1)
+        return view.mean + self.factor * usual_distance(view) * functional.normalize(goal, dim=1)

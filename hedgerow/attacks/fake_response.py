@@ -1,8 +1,8 @@
 from pydantic import Field
-from torch import Tensor
 
 from hedgerow.attacks.base import View
 from hedgerow.attacks.ipm import Ipm
+from hedgerow.late import Tensor
 
 
 class FakeResponse(Ipm):

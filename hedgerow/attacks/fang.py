@@ -1,13 +1,11 @@
 from math import sqrt
 from typing import Literal
 
-import torch
-from torch import Tensor
-
 from hedgerow.attacks.base import Attack, View
 from hedgerow.attacks.search import krum_model
 from hedgerow.defenses.geometry import gram_of
 from hedgerow.defenses.inbox import squared_distances
+from hedgerow.late import Tensor, torch
 
 _STRETCH = 2.0
 _SMALLEST_STEP = 1e-5

@@ -1,9 +1,8 @@
-import torch
 from pydantic import PositiveFloat, PositiveInt
-from torch import Tensor
 
 from hedgerow.attacks.base import Attack, View
 from hedgerow.errors import HedgerowError
+from hedgerow.late import Tensor, torch
 
 
 class FlMmr(Attack):

@@ -1,8 +1,8 @@
 import numpy as np
 from pydantic import Field, PositiveFloat
-from torch import Tensor
 
 from hedgerow.attacks.backdoor import Backdoor
+from hedgerow.late import Tensor
 
 _BLOCK = 32
 # What adding one to both Cr and Cb adds to red, green and blue.

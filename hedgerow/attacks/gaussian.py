@@ -1,10 +1,9 @@
 from types import MappingProxyType
 
-import torch
 from pydantic import PositiveFloat
-from torch import Tensor
 
 from hedgerow.attacks.base import Attack, EdgeView, View
+from hedgerow.late import Tensor, torch
 
 
 class Gaussian(Attack):

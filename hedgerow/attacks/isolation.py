@@ -1,6 +1,5 @@
-from torch import Tensor
-
 from hedgerow.attacks.base import Attack, EdgeView
+from hedgerow.late import Tensor
 
 
 class Isolation(Attack):

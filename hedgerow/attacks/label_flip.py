@@ -1,7 +1,7 @@
-import torch
-from torch import Tensor
+from __future__ import annotations
 
 from hedgerow.attacks.base import Attack, View
+from hedgerow.late import Tensor, torch
 from hedgerow.tasks.datasets import Dataset, Examples
 
 

@@ -1,6 +1,7 @@
-import torch
+from __future__ import annotations
 
 from hedgerow.attacks.label_flip import LabelFlip
+from hedgerow.late import torch
 from hedgerow.tasks.datasets import Dataset, Examples
 
 

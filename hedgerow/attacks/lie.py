@@ -1,10 +1,8 @@
 from statistics import NormalDist
 
-import torch
-from torch import Tensor
-
 from hedgerow.attacks.base import Attack, EdgeView, View
 from hedgerow.defenses.peer import neighbours
+from hedgerow.late import Tensor, torch
 
 _MAJORITY_Z = 1.5
 

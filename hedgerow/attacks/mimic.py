@@ -1,9 +1,7 @@
-import torch
 from pydantic import PositiveInt
-from torch import Tensor
-from torch.nn.functional import normalize
 
 from hedgerow.attacks.base import Attack, Memory, View
+from hedgerow.late import Tensor, functional, torch
 
 
 class Mimic(Attack):
@@ -21,8 +19,12 @@ class Mimic(Attack):
         deviations = view.deviations
         direction = view.memory.get("direction", deviations[deviations.norm(dim=1).argmax()])
         # One step a round of a power iteration on the running covariance.
-        pushed = normalize((deviations @ normalize(direction, dim=0)) @ deviations, dim=0)
-        direction = normalize(direction, dim=0).lerp(pushed, 1 / min(view.round, self.warm_up))
+        pushed = functional.normalize(
+            (deviations @ functional.normalize(direction, dim=0)) @ deviations, dim=0
+        )
+        direction = functional.normalize(direction, dim=0).lerp(
+            pushed, 1 / min(view.round, self.warm_up)
+        )
         victim = (view.honest_ids or range(len(deviations)))[int((deviations @ direction).argmax())]
         return {"direction": direction, "victim": torch.tensor(victim)}
 

@@ -1,9 +1,8 @@
-from torch import Tensor
-
 from hedgerow.attacks.base import View
 from hedgerow.attacks.search import Directed
 from hedgerow.defenses.geometry import gram_of
 from hedgerow.defenses.inbox import squared_distances
+from hedgerow.late import Tensor
 
 
 class MinMax(Directed):

@@ -1,7 +1,6 @@
-from torch import Tensor
-
 from hedgerow.attacks.base import View
 from hedgerow.attacks.search import Directed
+from hedgerow.late import Tensor
 
 
 class MinSum(Directed):

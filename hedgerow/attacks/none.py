@@ -1,6 +1,5 @@
-from torch import Tensor
-
 from hedgerow.attacks.base import Attack, EdgeView, View
+from hedgerow.late import Tensor
 
 
 class NoAttack(Attack):

@@ -1,11 +1,9 @@
 from math import sqrt
 
-import torch
 from pydantic import PositiveFloat, PositiveInt
-from torch import Tensor
-from torch.nn.functional import normalize
 
 from hedgerow.attacks.base import Attack, Memory, View
+from hedgerow.late import Tensor, functional, torch
 from hedgerow.seeds import torch_generator
 
 _SIGNIFICANT, _BACK_OFF, _SMALLEST_FACTOR = 2.326, 0.7, 0.5
@@ -40,7 +38,9 @@ class PoisonedFl(Attack):
                 factor = _BACK_OFF * factor
             reviewed = model
         change = model - past["model"]
-        sizes = normalize((change - change.norm() * normalize(past["update"], dim=0)).abs(), dim=0)
+        sizes = functional.normalize(
+            (change - change.norm() * functional.normalize(past["update"], dim=0)).abs(), dim=0
+        )
         return {
             "model": model,
             "reviewed": reviewed,

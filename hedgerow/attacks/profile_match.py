@@ -1,15 +1,16 @@
+from __future__ import annotations
+
 from typing import Literal
 
 import numpy as np
-import torch
 from pydantic import Field, NonNegativeFloat
-from torch import Tensor
 
 from hedgerow.attacks.base import Memory, View
 from hedgerow.attacks.label_flip import LabelFlip
 from hedgerow.defenses.specshield.paper import SpecShieldPaper
 from hedgerow.defenses.specshield.probe import response_profile
 from hedgerow.defenses.specshield.spectrum import Floats
+from hedgerow.late import Tensor, torch
 from hedgerow.tasks.datasets import Dataset, Examples
 
 _BLENDS = (0.0, 0.25, 0.5, 0.75, 1.0)

@@ -4,12 +4,9 @@ from collections.abc import Callable, Mapping
 from math import log2
 from typing import Literal
 
-import torch
-from torch import Tensor
-from torch.nn.functional import normalize
-
 from hedgerow.attacks.base import EdgeView
 from hedgerow.defenses.peer import distances_from_own, lower_median, neighbours
+from hedgerow.late import Tensor, functional, torch
 from hedgerow.seeds import torch_generator
 
 Goal = Literal["fixed", "relabel", "apart", "against", "cloaked"]
@@ -33,19 +30,19 @@ def fixed_direction(view: EdgeView) -> Tensor:
 
 def sideways(directions: Tensor, models: Tensor) -> Tensor:
     """The part of each direction that leaves its model's norm alone."""
-    radial = normalize(models, dim=1)
+    radial = functional.normalize(models, dim=1)
     return directions - (radial * directions).sum(dim=1, keepdim=True) * radial
 
 
 def _to_the_next_class(view: EdgeView) -> Tensor:
     mean = view.mean
-    return normalize(view.relabel(mean) - mean, dim=1)
+    return functional.normalize(view.relabel(mean) - mean, dim=1)
 
 
 def _against_one_node(view: EdgeView) -> Tensor:
     """Undoes what sets the first honest node apart, so the pull looks like a gradient."""
     models = view.honest.updates
-    return normalize(models.mean(dim=0) - models[0], dim=0).expand_as(view.own)
+    return functional.normalize(models.mean(dim=0) - models[0], dim=0).expand_as(view.own)
 
 
 GOALS: Mapping[Goal, Callable[[EdgeView], Tensor]] = {
@@ -64,8 +61,8 @@ def strongest_pull(view: EdgeView, goal: Goal) -> Tensor:
     then bisected: longer while the rule admits it, and shorter when it does not.
     """
     own, mean, usual = view.own, view.mean, usual_distance(view)
-    straight = normalize(GOALS[goal](view), dim=1)
-    aside = normalize(sideways(straight, own), dim=1)
+    straight = functional.normalize(GOALS[goal](view), dim=1)
+    aside = functional.normalize(sideways(straight, own), dim=1)
 
     def attempt(models: Tensor) -> tuple[Tensor, Tensor]:
         outcome = view.rehearse(models)

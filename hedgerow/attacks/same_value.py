@@ -1,8 +1,7 @@
-import torch
 from pydantic import Field
-from torch import Tensor
 
 from hedgerow.attacks.base import Attack, EdgeView, View
+from hedgerow.late import Tensor, torch
 
 
 class SameValue(Attack):

@@ -4,14 +4,11 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Literal
 
-import torch
-from torch import Tensor
-from torch.nn.functional import normalize
-
 from hedgerow.attacks.base import Attack, View
 from hedgerow.defenses.geometry import gram_of
 from hedgerow.defenses.inbox import squared_distances
 from hedgerow.defenses.krum import krum_ranks
+from hedgerow.late import Tensor, functional, torch
 
 
 class Directed(Attack):
@@ -22,7 +19,7 @@ class Directed(Attack):
 
     def __call__(self, view: View) -> Tensor:
         along = view.along(self.direction)
-        push = -normalize(along.double(), dim=0, eps=1e-300).to(along)
+        push = -functional.normalize(along.double(), dim=0, eps=1e-300).to(along)
         return view.mean + self.step(view, push) * push
 
     @abstractmethod

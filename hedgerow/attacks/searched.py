@@ -1,11 +1,10 @@
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
 from pydantic import PositiveInt
-from torch import Tensor
-from torch.nn.functional import normalize
 
 from hedgerow.attacks.base import Attack, EdgeView, View
 from hedgerow.attacks.label_flip import LabelFlip
@@ -13,6 +12,7 @@ from hedgerow.attacks.label_merge import LabelMerge
 from hedgerow.attacks.pulls import Goal, strongest_pull
 from hedgerow.defenses.base import Outcome, State
 from hedgerow.errors import HedgerowError
+from hedgerow.late import Tensor, functional, torch
 from hedgerow.tasks.datasets import Dataset, Examples
 
 FIRST_STRENGTH = 0.5
@@ -51,7 +51,7 @@ class Searched(Attack):
         if not self.is_active(view.round):
             return Plan(own, strength, rehearse(own).state)
         pushes = self._pushes(view, own)
-        aim, covered = normalize(pushes.mean(dim=0), dim=0), own + self.cover(view)
+        aim, covered = functional.normalize(pushes.mean(dim=0), dim=0), own + self.cover(view)
         looks_far = (view.round - (self.start or 1)) % _FAR_EVERY == 0
 
         def attempt(multiple: float) -> tuple[float, Plan]:
@@ -75,7 +75,7 @@ class Searched(Attack):
             return view.train(view.sent, True) - own
         tilts = self.direction in ("bias", "prior")
         along = _tilt(view, self.direction == "prior") if tilts else view.along(self.direction)
-        return -float(view.honest.norm(dim=1).median()) * normalize(along, dim=0)[None]
+        return -float(view.honest.norm(dim=1).median()) * functional.normalize(along, dim=0)[None]
 
 
 def _tilt(view: View, through_weights: bool) -> Tensor:

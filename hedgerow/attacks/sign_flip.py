@@ -1,9 +1,9 @@
 from types import MappingProxyType
 
 from pydantic import PositiveFloat
-from torch import Tensor
 
 from hedgerow.attacks.base import Attack, EdgeView, View
+from hedgerow.late import Tensor
 
 
 class SignFlip(Attack):

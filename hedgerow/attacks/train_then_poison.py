@@ -1,7 +1,7 @@
 from pydantic import PositiveFloat
-from torch import Tensor
 
 from hedgerow.attacks.base import Attack, View
+from hedgerow.late import Tensor
 
 
 class TrainThenPoison(Attack):

@@ -28,13 +28,15 @@ def run(
     """Simulate a federation in this process."""
     # Nothing is written yet, and an exception in the middle of torch's import is not clean.
     with on_stop(signal.SIG_DFL):
-        from hedgerow.server_app.in_process import run_in_process
+        from hedgerow.experiments.launch import configure, given
 
         try:
             keys = keys_of(source, assignments, out, resume)
-        except HedgerowError as error:
+            configure(given(keys))
+        except (HedgerowError, OSError) as error:
             report_failure(error)
             raise typer.Exit(1) from error
+        from hedgerow.server_app.in_process import run_in_process
     try:
         with on_stop(raise_stop):
             run_in_process(keys)

@@ -46,7 +46,6 @@ def sweep(
     from hedgerow.experiments.sweeps.engine import read_copies
     from hedgerow.experiments.sweeps.grid import read_grid
     from hedgerow.experiments.sweeps.plan import plan
-    from hedgerow.server_app.in_process import run_in_process
     from hedgerow.settings import absolute
 
     overrides: dict[str, Any] = {}
@@ -60,6 +59,8 @@ def sweep(
         if dry_run:
             show_cells(folder, chosen)
             return
+        from hedgerow.server_app.in_process import run_in_process
+
         with claimed(folder, whole):
             conduct(folder, chosen, run_in_process, placement, copies)
     except KeyboardInterrupt:

@@ -8,12 +8,9 @@ honest neighbours exert little. So pulls are measured twice: plainly, and in tho
 
 from math import sqrt
 
-import torch
-from torch import Tensor
-from torch.linalg import solve_ex, vector_norm
-
 from hedgerow.defenses.base import Context
 from hedgerow.defenses.peer import lower_median
+from hedgerow.late import Tensor, linalg, torch
 from hedgerow.seeds import torch_generator
 
 # Each layer's pull is multiplied by so many random inputs of either kind, plain and rare.
@@ -112,8 +109,8 @@ def _spanned(step: Tensor, probes: Tensor, turn: int) -> Tensor:
     """The part of the probes that lies in the span of a step's rows, which are sums of inputs."""
     stride = -(-step.shape[1] // _ROWS)
     rows = step[:, turn % stride :: stride]
-    rows = (rows / vector_norm(rows, dim=(1, 2), keepdim=True)).nan_to_num(0.0, 0.0, 0.0)
+    rows = (rows / linalg.vector_norm(rows, dim=(1, 2), keepdim=True)).nan_to_num(0.0, 0.0, 0.0)
     gram = rows @ rows.mT
     gram.diagonal(dim1=1, dim2=2).add_(_RIDGE)
-    spanned: Tensor = rows.mT @ solve_ex(gram, rows @ probes).result
+    spanned: Tensor = rows.mT @ linalg.solve_ex(gram, rows @ probes).result
     return spanned

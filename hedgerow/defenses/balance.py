@@ -1,11 +1,11 @@
 from math import exp
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
-from torch.linalg import vector_norm
 
 from hedgerow.defenses.base import Context, Local, Outcome
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.peer import PeerDefense, blend_with_own, distances_from_own, neighbours
+from hedgerow.late import linalg
 
 
 class Balance(PeerDefense):
@@ -20,6 +20,6 @@ class Balance(PeerDefense):
     def mix(self, inbox: Inbox, context: Context, local: Local) -> Outcome:
         models = inbox.gather()
         share = self.gamma * exp(-self.kappa * context.round / local.rounds)
-        near = distances_from_own(models) <= share * vector_norm(models[:, :1], dim=2)
+        near = distances_from_own(models) <= share * linalg.vector_norm(models[:, :1], dim=2)
         mixed = blend_with_own(inbox, near & neighbours(inbox), self.own_share)
         return Outcome(mixed, {"far from the node's own model": ~near})

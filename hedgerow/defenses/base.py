@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
-import torch
 from pydantic import Field
-from torch import Tensor
 
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.errors import ConditionError, HedgerowError
+from hedgerow.late import Tensor, torch
 from hedgerow.layout import Layout
 from hedgerow.settings import Settings
 
 State = Mapping[Any, Any]
 """Tensors, numbers and text in plain containers, so that a checkpoint can hold it."""
+
+_ROUNDING = 1e-9  # 0.29 * 100 falls just short of 29
 
 Ask = Callable[[Sequence[int], Tensor], tuple[Tensor, list[bool]]]
 """Has each client train from its row of models. Gives their updates, and who sent a valid one."""
@@ -128,14 +129,13 @@ class AssumesAttackers(Defense):
         return clients > 2 * assumed
 
     def withstands(self, clients: int) -> int | None:
-        return (
-            None
-            if self.is_told_attackers
-            else int(self._assumed(torch.tensor(clients), torch.tensor(0)))
-        )
+        if self.assumed_count is None:
+            return int(clients * self.assumed_fraction + _ROUNDING)
+        return None if self.assumed_count == "oracle" else self.assumed_count
 
     def check(self, clients: int, attackers: int = 0) -> None:
-        assumed = int(self._assumed(torch.tensor(clients), torch.tensor(attackers)))
+        if (assumed := self.withstands(clients)) is None:
+            assumed = attackers
         if not self.holds(clients, assumed):
             raise ConditionError(
                 f"{self.name} needs {self.condition}, but n = {clients}, f = {assumed}"
@@ -143,22 +143,16 @@ class AssumesAttackers(Defense):
 
     def assumed_at(self, inbox: Inbox, context: Context) -> Tensor:
         """Each receiver's f."""
-        hostile = revealed(context) if self.is_told_attackers else False
-        return self._assumed(inbox.counts, (inbox.heard & hostile).sum(dim=1))
-
-    def _assumed(self, clients: Tensor, attackers: Tensor) -> Tensor:
         if self.assumed_count is None:
-            return share_of(clients, self.assumed_fraction)
-        return (
-            attackers
-            if self.assumed_count == "oracle"
-            else torch.full_like(clients, self.assumed_count)
-        )
+            return share_of(inbox.counts, self.assumed_fraction)
+        if self.assumed_count == "oracle":
+            return (inbox.heard & revealed(context)).sum(dim=1)
+        return torch.full_like(inbox.counts, self.assumed_count)
 
 
 def share_of(counts: Tensor, fraction: float) -> Tensor:
-    """Round down, though 0.29 * 100 falls just short of 29."""
-    return (counts.double() * fraction + 1e-9).long()
+    """Rounded down."""
+    return (counts.double() * fraction + _ROUNDING).long()
 
 
 def revealed(context: Context) -> Tensor:

@@ -1,9 +1,7 @@
-import torch
-from torch import Tensor
-
 from hedgerow.defenses.base import AssumesAttackers, Context, Outcome
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.krum import krum_ranks
+from hedgerow.late import Tensor, torch
 
 
 class Bulyan(AssumesAttackers):

@@ -1,8 +1,7 @@
-import torch
-
 from hedgerow.defenses.base import AssumesAttackers, Context, Outcome
 from hedgerow.defenses.geometry import centred
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.late import torch
 
 
 class Caf(AssumesAttackers):

@@ -1,9 +1,9 @@
-import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.geometry import shrinkage
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.late import torch
 
 
 class CenteredClipping(Defense):

@@ -1,9 +1,9 @@
-import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from hedgerow.defenses.base import AssumesAttackers, Context, Outcome
 from hedgerow.defenses.geometry import centred, gram_of
 from hedgerow.defenses.inbox import Inbox, ranks
+from hedgerow.late import torch
 from hedgerow.seeds import numpy_generator
 
 

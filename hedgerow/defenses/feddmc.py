@@ -1,13 +1,13 @@
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.geometry import OVERSIZED, centred, oversized
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.late import torch
 
 _SMALLEST_BRANCH = 3
 

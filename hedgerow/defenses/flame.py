@@ -1,9 +1,9 @@
-import torch
 from pydantic import NonNegativeFloat
 
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.geometry import majority_cluster, shifted_gram, shrinkage
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.late import torch
 from hedgerow.seeds import torch_generator
 
 

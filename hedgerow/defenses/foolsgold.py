@@ -1,10 +1,9 @@
-import torch
 from pydantic import PositiveFloat
-from torch import Tensor
 
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.geometry import OVERSIZED, cosines, gram_of, oversized
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.late import Tensor, torch
 
 
 class FoolsGold(Defense):

@@ -1,12 +1,11 @@
 from math import isqrt
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.geometry import OVERSIZED, gram_of, majority_cluster, oversized
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.late import Tensor, torch
 
 
 class FreqFed(Defense):

@@ -1,9 +1,9 @@
-import torch
 from pydantic import PositiveInt
 
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.geometry import usual_size
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.late import torch
 
 # As shares of the usual update, so that small updates are treated like large ones.
 _SMOOTHING, _TOLERANCE = 1e-6, 1e-5

@@ -1,10 +1,9 @@
 """Sizes, angles and clusters of a server's updates, shared by several rules."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.late import Tensor, torch
 
 OVERSIZED = "an update over a hundred times the usual size"
 

@@ -1,16 +1,14 @@
 """The updates that receivers hear, and the arithmetic that rules share."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-import torch
-from torch import Tensor
-from torch.linalg import vector_norm
-from torch.nn.functional import embedding_bag
-
 from hedgerow.cores import on_each_core
 from hedgerow.defenses.sorting import sorted_rows
+from hedgerow.late import Tensor, functional, linalg, torch
 
 # Columns are worked on in blocks of this many numbers, so that no rule copies all the updates.
 _BLOCK_NUMBERS = {"cpu": 2**18, "cuda": 2**26}
@@ -43,7 +41,7 @@ class Inbox:
         updates: Tensor,
         clients: Sequence[int] | None = None,
         weights: Sequence[float] | None = None,
-    ) -> "Inbox":
+    ) -> Inbox:
         count = len(updates)
         sources = torch.arange(count, device=updates.device)[None]
         return cls(
@@ -69,7 +67,7 @@ class Inbox:
         factors = (coefficients * self.heard).to(self.updates.dtype)
         used = factors.any(dim=0)
         used[0] = True  # a bag cannot be empty
-        return embedding_bag(
+        return functional.embedding_bag(
             self.sources[:, used], self.updates, per_sample_weights=factors[:, used], mode="sum"
         )
 
@@ -101,7 +99,7 @@ class Inbox:
 
         return torch.cat(list(self._by_blocks(work)), dim=1)
 
-    def only(self, places: Tensor) -> "Inbox":
+    def only(self, places: Tensor) -> Inbox:
         """A server's inbox with only the places marked, sharing the same updates."""
         tables = (table[places][None] for table in (self.sources, self.heard, self.weights))
         return Inbox(self.updates, self.clients, *tables)
@@ -109,10 +107,12 @@ class Inbox:
     def norms(self, centre: Tensor | None = None) -> Tensor:
         """Each update's distance from `centre`, or from zero, in float64."""
         norms: Tensor = torch.stack(
-            [vector_norm(row if centre is None else row - centre) for row in self.updates]
+            [linalg.vector_norm(row if centre is None else row - centre) for row in self.updates]
         ).double()
         for row in norms.isinf().nonzero().flatten():  # too large to square in its own type
-            norms[row] = vector_norm(self.updates[row].double() - (0 if centre is None else centre))
+            norms[row] = linalg.vector_norm(
+                self.updates[row].double() - (0 if centre is None else centre)
+            )
         return norms
 
     def project(self, vector: Tensor) -> Tensor:

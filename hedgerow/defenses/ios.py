@@ -1,8 +1,7 @@
-import torch
-
 from hedgerow.defenses.base import AssumesAttackers, Context, Local, Outcome
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.peer import PeerDefense
+from hedgerow.late import torch
 
 
 class Ios(PeerDefense, AssumesAttackers):

@@ -1,13 +1,12 @@
 """Krum and Multi-Krum (Blanchard et al., 2017)."""
 
-import torch
 from pydantic import PositiveInt
-from torch import Tensor
 
 from hedgerow.defenses.base import AssumesAttackers, Context, Outcome
 from hedgerow.defenses.inbox import Inbox, ranks
 from hedgerow.defenses.sorting import sorted_rows
 from hedgerow.errors import ConditionError
+from hedgerow.late import Tensor, torch
 
 
 class Krum(AssumesAttackers):

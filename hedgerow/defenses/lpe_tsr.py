@@ -2,11 +2,7 @@
 
 from math import sqrt
 
-import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from torch import Tensor
-from torch.linalg import vector_norm
-from torch.nn.functional import normalize
 
 from hedgerow.defenses.allowance import allowances, probed_moves
 from hedgerow.defenses.base import Context, Local, Outcome
@@ -14,6 +10,7 @@ from hedgerow.defenses.geometry import shrinkage
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.lpe_tsr_paper import LocalEvaluation
 from hedgerow.defenses.peer import lower_median, neighbours, pull_towards
+from hedgerow.late import Tensor, functional, linalg, torch
 
 # In distances to the nearest or median neighbour, and in own steps, which nobody else sets.
 # They are wide because an honest neighbour that is once cut off drifts away for good.
@@ -52,10 +49,13 @@ class LpeTsr(LocalEvaluation):
         scores = local.score(models, "accuracy", self.samples, self.sample_fraction)
         own = models[:, 0].clone()
         pulls = models.sub_(own[:, None])
-        distances, size = vector_norm(pulls, dim=2), vector_norm(own, dim=1, keepdim=True)
+        distances, size = (
+            linalg.vector_norm(pulls, dim=2),
+            linalg.vector_norm(own, dim=1, keepdim=True),
+        )
 
         own_step = own - context.reference
-        length = vector_norm(own_step, dim=1, keepdim=True).maximum(_SMALLEST_STEP * size)
+        length = linalg.vector_norm(own_step, dim=1, keepdim=True).maximum(_SMALLEST_STEP * size)
         step = state.get("step", length).lerp(length, _STEP_RATE)
         median = lower_median(distances, others)
         nearest = distances.masked_fill(~others, torch.inf).amin(dim=1, keepdim=True)
@@ -121,7 +121,9 @@ def _leanings(
     A steady pull in any fixed direction turns the model that way, and so comes to swell it.
     Honest neighbours did not take the node's latest step, so their pulls oppose that step.
     """
-    radial, echo = (torch.stack([own, normalize(own_step, dim=1)], dim=1) @ pulls.mT).unbind(1)
+    radial, echo = (
+        torch.stack([own, functional.normalize(own_step, dim=1)], dim=1) @ pulls.mT
+    ).unbind(1)
     norms = (
         (own.square().sum(dim=1, keepdim=True) + 2 * radial + distances.square())
         .sqrt()

@@ -1,12 +1,11 @@
 from typing import Literal
 
-import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from torch import Tensor
 
 from hedgerow.defenses.base import Context, Local, Outcome
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.peer import PeerDefense, neighbours
+from hedgerow.late import Tensor, torch
 
 
 class LocalEvaluation(PeerDefense):

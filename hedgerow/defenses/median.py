@@ -1,7 +1,6 @@
-from torch import Tensor
-
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.late import Tensor
 
 
 class Median(Defense):

@@ -3,12 +3,10 @@
 from abc import abstractmethod
 from typing import ClassVar
 
-import torch
-from torch import Tensor
-
 from hedgerow.defenses.base import Context, Defense, Local, Outcome
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.errors import HedgerowError
+from hedgerow.late import Tensor, torch
 
 
 class PeerDefense(Defense):

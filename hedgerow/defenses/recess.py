@@ -1,13 +1,11 @@
 from math import acos, tan
 
-import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from torch import Tensor
-from torch.nn.functional import normalize
 
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.geometry import OVERSIZED, oversized, usual_size
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.late import Tensor, functional, torch
 from hedgerow.seeds import torch_generator
 
 
@@ -54,7 +52,9 @@ class Recess(Defense):
             updates.shape, generator=torch_generator(context.secret, context.round)
         ).to(updates)
         noise -= (noise * directions).sum(dim=1, keepdim=True) * directions
-        tests = normalize(directions + tan(acos(self.cosine)) * normalize(noise))
+        tests = functional.normalize(
+            directions + tan(acos(self.cosine)) * functional.normalize(noise)
+        )
         # The paper's unit is a normalised gradient. For model updates it is the usual update.
         unit = float(usual_size(sizes))
         answers, answered = context.ask(clients, context.reference + unit * tests)

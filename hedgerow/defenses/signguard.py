@@ -1,10 +1,10 @@
 import numpy as np
-import torch
 from pydantic import Field
 
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.geometry import shrinkage
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.late import torch
 from hedgerow.seeds import numpy_generator
 
 _NORM_RANGE = 0.1, 3.0

@@ -2,8 +2,7 @@
 
 from functools import cache
 
-import torch
-from torch import Tensor
+from hedgerow.late import Tensor, torch
 
 # Up to this length, whole-tensor minima and maxima beat sorting row by row.
 _SHORT = 16

@@ -4,13 +4,12 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import ClassVar
 
-import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from torch import Tensor
 
 from hedgerow.defenses.base import Context, share_of
 from hedgerow.defenses.geometry import shrinkage
 from hedgerow.defenses.inbox import Inbox, ranks
+from hedgerow.late import Tensor, torch
 from hedgerow.seeds import torch_generator
 from hedgerow.settings import Settings
 

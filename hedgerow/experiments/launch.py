@@ -6,6 +6,7 @@ from typing import Any
 
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.config import Config
+from hedgerow.experiments.dotted import Keys
 from hedgerow.experiments.keys import LAUNCH_KEYS, resolve, with_preset
 from hedgerow.experiments.origin import FREE_ON_RESUME, check_same_config
 from hedgerow.experiments.run_folder import RunFolder, resuming
@@ -16,24 +17,30 @@ def prepare(
     run_config: Mapping[str, Any], check: Callable[[Config], None] = lambda config: config.check()
 ) -> tuple[Config, RunFolder]:
     """`check` raises whatever would stop the run, before anything is written."""
-    # `pyproject.toml` must declare every key, and declares them empty so as not to mask a preset.
-    keys = {key: value for key, value in run_config.items() if value != ""}
+    keys = given(run_config)
+    config = configure(keys)
+    check(config)
+    if not starts_a_run(keys):
+        return config, RunFolder(str(keys["out"]))
+    folder = RunFolder.create(Path(keys["out"]) if "out" in keys else None, config)
+    if keys.get("resume"):
+        print(f"note: there is no run in {folder.path} yet, so it starts from round 1")
+    return config, folder
+
+
+def given(run_config: Mapping[str, Any]) -> Keys:
+    """A Flower app must declare every key, and declares them empty so as not to mask a preset."""
+    return {key: value for key, value in run_config.items() if value != ""}
+
+
+def configure(keys: Mapping[str, Any]) -> Config:
+    """Return the config that the keys start or resume, without torch and without reading data."""
     resume = keys.get("resume", False)
     if not isinstance(resume, bool):
         raise HedgerowError(f"resume = {resume!r}: expected true or false")
     if resume and "out" not in keys:
         raise HedgerowError("to resume, give the run's folder as out")
-    if not starts_a_run(keys):
-        folder = RunFolder(str(keys["out"]))
-        config = _reopened(folder, keys)
-        check(config)
-        return config, folder
-    config = resolve(keys)
-    check(config)
-    folder = RunFolder.create(Path(keys["out"]) if "out" in keys else None, config)
-    if resume:
-        print(f"note: there is no run in {folder.path} yet, so it starts from round 1")
-    return config, folder
+    return resolve(keys) if starts_a_run(keys) else _reopened(RunFolder(str(keys["out"])), keys)
 
 
 def starts_a_run(keys: Mapping[str, Any]) -> bool:

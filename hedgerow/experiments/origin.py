@@ -7,12 +7,12 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.config import Config
 from hedgerow.experiments.dotted import Keys, flatten
 from hedgerow.experiments.keys import resolve
+from hedgerow.late import Tensor
 from hedgerow.tasks.classifier import Classifier
 from hedgerow.tasks.task import Task
 from hedgerow.topologies.edges import Edges

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from hedgerow.attacks import Attack, EdgeView
 from hedgerow.attacks.own_classes import OwnClasses
@@ -15,6 +13,7 @@ from hedgerow.errors import HedgerowError
 from hedgerow.gossip.mail import NOTHING, Mail
 from hedgerow.gossip.network import Group, Network
 from hedgerow.gossip.nodes import Nodes
+from hedgerow.late import Tensor, torch
 from hedgerow.seeds import torch_generator
 from hedgerow.tasks.task import Task
 

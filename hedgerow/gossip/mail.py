@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import torch
-from torch import Tensor
+from hedgerow.late import Tensor, torch
 
 NOTHING = -1
 MISSING = "sent no model"

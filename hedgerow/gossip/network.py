@@ -1,15 +1,16 @@
 """The graph as each receiver sees it."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from hedgerow.late import Tensor, torch
 from hedgerow.topologies.edges import Edges, Indices
 
 # A group's models, gathered by receiver, hold about so many numbers.

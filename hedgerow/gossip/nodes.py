@@ -5,9 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import one_hot
 
 from hedgerow.defenses import Context, Defense, Inbox, Outcome
 from hedgerow.defenses.base import Local, Measure, State
@@ -16,6 +13,7 @@ from hedgerow.errors import ConditionError
 from hedgerow.gossip.mail import MISSING, NOTHING, Mail
 from hedgerow.gossip.network import Group, Network
 from hedgerow.gossip.sampler import Sampler
+from hedgerow.late import Tensor, functional, torch
 from hedgerow.seeds import simulation_secret
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.sgd import Sgd, StepSettings
@@ -219,7 +217,7 @@ class Nodes:
             return -(losses * shares[:, None]).sum(dim=2)
         # An answer is right if no other logit reaches the label's. `argmax` is five times slower.
         by_class = logits.mT
-        marks = one_hot(labels, task.classes).mT.contiguous().to(logits)
+        marks = functional.one_hot(labels, task.classes).mT.contiguous().to(logits)
         reaching = by_class.ge_((by_class * marks).sum(dim=2, keepdim=True)).sum(dim=2)
         # Counted in whole examples, so that equal accuracies are exactly equal.
         drawn = (shares[:, None] > 0).to(logits)

@@ -1,9 +1,8 @@
 """Draws every node's batch at once, the same on any host."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from hedgerow.late import Tensor, torch
 from hedgerow.seeds import numpy_generator
 from hedgerow.tasks.partitions import Indices
 from hedgerow.tasks.task import Task

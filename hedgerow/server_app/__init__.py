@@ -6,7 +6,7 @@ from flwr.serverapp import Grid, ServerApp
 from hedgerow.deploy.submission import Submission
 from hedgerow.errors import report_failure
 from hedgerow.experiments.config import CentralConfig, Config, GossipConfig
-from hedgerow.experiments.launch import prepare
+from hedgerow.experiments.launch import given, prepare
 from hedgerow.server_app.central import CentralDriver
 from hedgerow.server_app.gossip import GossipDriver
 from hedgerow.server_app.gpu import find_hosts
@@ -19,7 +19,7 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     try:
-        keys = {key: value for key, value in context.run_config.items() if value != ""}
+        keys = given(context.run_config)
         if submission := Submission.take_from(keys):
             from hedgerow.server_app.deployment import run_deployed
 

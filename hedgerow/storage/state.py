@@ -1,5 +1,7 @@
 """Saves nested state in a private file: torch's archive, followed by its SHA-256."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from hashlib import sha256
 from io import BytesIO
@@ -8,15 +10,15 @@ from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
-import torch
 
 from hedgerow.errors import HedgerowError
+from hedgerow.late import torch
 from hedgerow.storage.files import replace_file
 
 FORMAT = 2
 _SEAL_BYTES = sha256().digest_size
 
-_NATIVE = {type(None), bool, int, float, str, torch.Tensor}
+_NATIVE = {type(None), bool, int, float, str}
 # What torch's safe loader refuses is stored as {_KIND: its name, "value": something it accepts}.
 _KIND = "\0kind"
 _REVIVERS: Mapping[str, Callable[[Any], Any]] = {
@@ -62,7 +64,7 @@ def load_state(path: Path, device: torch.device | str = "cpu") -> dict[str, Any]
 
 def _packed(value: Any) -> Any:
     kind = type(value)
-    if kind in _NATIVE:
+    if kind in _NATIVE or kind is torch.Tensor:
         return value
     if kind is dict:
         return {_key(key): _packed(item) for key, item in value.items()}

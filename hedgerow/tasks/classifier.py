@@ -1,5 +1,7 @@
 """The `model.*` settings, and the classifier that they build from a shape and a class count."""
 
+from __future__ import annotations
+
 import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from pydantic import Field, field_validator
-from torch import Tensor, nn
 
 from hedgerow.errors import HedgerowError, unknown
+from hedgerow.late import Tensor, nn, torch
 from hedgerow.layout import Arrays, Layout
 from hedgerow.settings import Settings, UserPath
 from hedgerow.tasks import trial
@@ -20,7 +21,6 @@ from hedgerow.tasks.models import MODELS, Shape
 from hedgerow.tasks.replica import Replica, one_by_one, seeded, tensors_of
 from hedgerow.tasks.stack import Forward, stacked
 
-_CPU = torch.device("cpu")
 _TRIAL_ROWS = 3
 
 
@@ -70,7 +70,7 @@ class Classifier:
     def scoring_batch(self) -> int:
         return 500 if self.habits.stacks else 128
 
-    def to(self, device: torch.device) -> "Classifier":
+    def to(self, device: torch.device) -> Classifier:
         return replace(self, module=self.module.to(device))
 
     def replica(self) -> Replica:
@@ -101,7 +101,7 @@ def build_classifier(settings: ModelSettings, shape: Shape, classes: int, seed: 
     factory = MODELS.get(settings.name) or find_factory(settings.name, settings.path)
 
     def build() -> nn.Module:
-        with seeded((seed, "model"), _CPU):
+        with seeded((seed, "model"), torch.device("cpu")):
             module = factory(shape, classes).cpu()
             if settings.random_start and settings.name in MODELS:  # a user's may be pretrained
                 for layer in module.modules():

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
-from torch import Tensor
 
 from hedgerow.errors import HedgerowError, named
+from hedgerow.late import Tensor, torch
 from hedgerow.seeds import numpy_generator
 from hedgerow.settings import UserPath
 from hedgerow.tasks import partitions, selection

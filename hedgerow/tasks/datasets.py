@@ -1,13 +1,14 @@
 """The data sets, each encoded whole into tensors."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from hedgerow.late import Tensor, torch
 from hedgerow.tasks.partitions import Indices
 from hedgerow.tasks.schema import Images, MisfitError, Schema, class_key
 from hedgerow.tasks.sources.base import Pool, Source, SourceSettings
@@ -52,12 +53,12 @@ class Examples:
     labels: Tensor
 
     @classmethod
-    def of(cls, pool: Pool, schema: Schema) -> "Examples":
+    def of(cls, pool: Pool, schema: Schema) -> Examples:
         labels = class_numbers(pool, schema.classes)
         inputs = pool.inputs.encode(schema.inputs, pool.rows)
         return cls(torch.from_numpy(inputs), torch.from_numpy(labels))
 
-    def to(self, device: torch.device) -> "Examples":
+    def to(self, device: torch.device) -> Examples:
         return Examples(self.inputs.to(device), self.labels.to(device))
 
 
@@ -71,17 +72,17 @@ class Dataset:
     schema: Schema = field(kw_only=True)
 
     @staticmethod
-    def of(train: Pool, test: Pool, schema: Schema) -> "Dataset":
+    def of(train: Pool, test: Pool, schema: Schema) -> Dataset:
         return Dataset.encoded(Examples.of(train, schema), Examples.of(test, schema), schema)
 
     @staticmethod
-    def encoded(train: Examples, test: Examples, schema: Schema) -> "Dataset":
+    def encoded(train: Examples, test: Examples, schema: Schema) -> Dataset:
         form, extremes = schema.inputs, None
         if isinstance(form, Images):
             extremes = (-form.mean / form.std, (form.brightest - form.mean) / form.std)
         return Dataset(train, test, len(schema.classes), extremes, schema=schema)
 
-    def to(self, device: torch.device) -> "Dataset":
+    def to(self, device: torch.device) -> Dataset:
         return replace(self, train=self.train.to(device), test=self.test.to(device))
 
 

@@ -1,13 +1,14 @@
 """The device that `device` names. Nothing falls to the CPU without a word."""
 
+from __future__ import annotations
+
 import os
 import sys
 from functools import cache
 from pathlib import Path
 
-import torch
-
 from hedgerow.errors import HedgerowError
+from hedgerow.late import torch
 
 _DRIVER = Path("/dev/nvidiactl")
 

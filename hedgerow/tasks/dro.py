@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 
-import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
-from torch import Tensor
 
 from hedgerow.errors import HedgerowError
+from hedgerow.late import Tensor, torch
 from hedgerow.settings import Settings
 
 

@@ -1,5 +1,7 @@
 """Finds and calls the function that `model.name = "package.module:function"` names."""
 
+from __future__ import annotations
+
 import inspect
 import sys
 from collections.abc import Callable
@@ -9,9 +11,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, module_from_spec
 from pkgutil import resolve_name
 
-from torch import nn
-
 from hedgerow.errors import HedgerowError
+from hedgerow.late import nn
 from hedgerow.seeds import derive_bytes
 from hedgerow.tasks.models import Shape
 

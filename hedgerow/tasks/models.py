@@ -1,22 +1,14 @@
 """The built-in classifiers, each made for an input shape and a number of classes."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from math import prod
 
-import torch
-from torch import Tensor, nn
-
 from hedgerow.errors import HedgerowError
+from hedgerow.late import nn, torch
 
 Shape = tuple[int, ...]
-
-
-class AgainstZero(nn.Module):
-    """Turns one logit into two, with zero for the first class."""
-
-    def forward(self, logit: Tensor) -> Tensor:
-        # Stored class by class, where softmax over so few classes is fastest.
-        return torch.stack([torch.zeros_like(logit[:, 0]), logit[:, 0]]).T
 
 
 def _linear(shape: Shape, classes: int) -> nn.Module:
@@ -28,6 +20,8 @@ def _linear(shape: Shape, classes: int) -> nn.Module:
 
 def _logistic(shape: Shape, classes: int) -> nn.Module:
     """One logit against a fixed zero, whose cross-entropy is the logistic loss."""
+    from hedgerow.tasks.layers import AgainstZero
+
     if classes != 2:
         raise HedgerowError(f"the logistic model needs 2 classes, not {classes}: use linear")
     return nn.Sequential(*_linear(shape, 1).children(), AgainstZero())

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-import torch
 from pydantic import Field
-from torch import Tensor
 
+from hedgerow.late import Tensor, torch
 from hedgerow.settings import Settings, validated
 
 _SGD_RATE, _ADAM_RATE = 0.2, 0.001

@@ -1,14 +1,14 @@
 """Runs any torch module as its author wrote it, one model at a time."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
+from hedgerow.late import Tensor, nn, no_grad, torch
 from hedgerow.seeds import derive_seed
 from hedgerow.tasks.stack import Forward, rows_of
 
@@ -38,15 +38,19 @@ class Replica:
 
     def __init__(self, module: nn.Module, draws: bool) -> None:
         self.module, self._draws = module, draws
-        self.norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
+        self.norms = [
+            layer
+            for layer in self.module.modules()
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm)
+        ]
 
-    @torch.no_grad()
+    @no_grad()
     def load(self, state: Mapping[str, Tensor]) -> None:
         own = tensors_of(self.module)
         for name, values in state.items():
             own[name].copy_(values)
 
-    @torch.no_grad()
+    @no_grad()
     def store(self, state: Mapping[str, Tensor]) -> None:
         own = tensors_of(self.module)
         for name, values in state.items():

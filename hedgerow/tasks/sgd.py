@@ -5,12 +5,10 @@ from functools import cached_property
 from math import sqrt
 from typing import Literal
 
-import torch
 from pydantic import Field, PositiveInt, model_validator
-from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from hedgerow.errors import HedgerowError
+from hedgerow.late import Tensor, functional, torch
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.optimizers import OptimizerSettings, default_rate
 from hedgerow.tasks.replica import Key, Replica
@@ -141,7 +139,7 @@ class Sgd:
             inputs = self._dro.worst_inputs(
                 lambda moved: example_losses(replica.evaluate(moved, key), labels), inputs
             )
-        cross_entropy(replica.train(inputs, key), labels).backward()
+        functional.cross_entropy(replica.train(inputs, key), labels).backward()
 
 
 def _without_lone_rows(batches: list[Tensor]) -> list[Tensor]:

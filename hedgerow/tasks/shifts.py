@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-import torch
 from pydantic import PositiveFloat, PositiveInt
-from torch import Tensor, nn
 
+from hedgerow.late import Tensor, nn, torch
 from hedgerow.settings import Settings
-from hedgerow.tasks.models import AgainstZero
 from hedgerow.tasks.stack import rows_of
 from hedgerow.tasks.task import Task, example_losses
 
@@ -24,6 +22,8 @@ class ShiftSettings(Settings):
         self, task: Task, models: Tensor, statistics: Mapping[str, Tensor] = {}
     ) -> dict[str, float]:
         """Return the models' mean accuracy under each shift. Each is shifted against itself."""
+        from hedgerow.tasks.layers import AgainstZero
+
         affine = task.classifier.habits.stacks and all(
             isinstance(layer, nn.Flatten | nn.Linear | AgainstZero)
             for layer in task.module.children()

@@ -1,36 +1,35 @@
 """Runs many models of one plain architecture at once."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable, Mapping
 
-import torch
-from torch import Tensor, nn
-from torch.func import functional_call, vmap
-
-from hedgerow.tasks.models import AgainstZero
+from hedgerow.late import Tensor, nn, no_grad, torch
 
 Forward = Callable[[Mapping[str, Tensor], Tensor], Tensor]
-
-_PLAIN_LAYERS = {
-    *(nn.Linear, nn.Conv2d, nn.Flatten, nn.MaxPool2d, nn.AvgPool2d, AgainstZero),
-    *(nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
-}
 
 
 def rows_of(stacks: Mapping[str, Tensor], rows: int | slice | tuple[int, ...]) -> dict[str, Tensor]:
     return {name: stack[rows] for name, stack in stacks.items()}
 
 
-@torch.no_grad()
+@no_grad()
 def can_stack(module: nn.Module, inputs: Tensor) -> bool:
     """Whether the module is a plain chain, with nothing shared, frozen, hooked or remembered."""
+    from hedgerow.tasks.layers import AgainstZero
+
+    plain_layers = {
+        *(nn.Linear, nn.Conv2d, nn.Flatten, nn.MaxPool2d, nn.AvgPool2d, AgainstZero),
+        *(nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
+    }
     if type(module) is not nn.Sequential or len(module) != len(list(module.children())):
         return False
     trained = [name for name, parameter in module.named_parameters() if parameter.requires_grad]
     if trained != list(module.state_dict()) or any(map(_is_hooked, module.modules())):
         return False
     for layer in module:
-        if type(layer) not in _PLAIN_LAYERS or getattr(layer, "inplace", False):
+        if type(layer) not in plain_layers or getattr(layer, "inplace", False):
             return False
         if isinstance(layer, nn.Linear) and inputs.dim() != 2:
             return False
@@ -85,7 +84,7 @@ def _mapped(module: nn.Module, depth: int, prefix: str) -> Forward:
     names = [name for name, _ in module.named_parameters()]
 
     def single(parameters: dict[str, Tensor], inputs: Tensor) -> Tensor:
-        outputs: Tensor = functional_call(private, parameters, inputs, tie_weights=False)
+        outputs: Tensor = torch.func.functional_call(private, parameters, inputs, tie_weights=False)
         return outputs
 
     def forward(parameters: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
@@ -97,7 +96,7 @@ def _mapped(module: nn.Module, depth: int, prefix: str) -> Forward:
                 {name: _channels_last(p.squeeze(0)) for name, p in own.items()}, inputs.squeeze(0)
             )[None]
         else:
-            outputs = vmap(single)(own, inputs)
+            outputs = torch.func.vmap(single)(own, inputs)
         return torch.unflatten(outputs, 0, stack)
 
     return forward

@@ -1,13 +1,13 @@
 """A learning task: the data on its device, each client's shard of it, and the model."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from math import isfinite
 
-import torch
-from torch import Tensor, nn
-
+from hedgerow.late import Tensor, nn, no_grad, torch
 from hedgerow.layout import Arrays, Layout
 from hedgerow.tasks import partitions
 from hedgerow.tasks.classifier import Classifier, ModelSettings, build_classifier
@@ -72,7 +72,7 @@ class Task(Dataset):
         accuracy, loss = map(float, scores)
         return {"accuracy": accuracy, "loss": loss if isfinite(loss) else None}
 
-    @torch.no_grad()
+    @no_grad()
     def evaluate(
         self, models: Tensor, statistics: Mapping[str, Tensor] = {}
     ) -> tuple[Tensor, Tensor]:

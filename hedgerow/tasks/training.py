@@ -9,10 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from hedgerow.cores import on_each_core
+from hedgerow.late import Tensor, nn, torch
 from hedgerow.tasks.partitions import Indices
 from hedgerow.tasks.replica import Key
 from hedgerow.tasks.sgd import Batch, Sgd

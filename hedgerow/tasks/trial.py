@@ -1,20 +1,19 @@
 """Tries a module before any training, to refuse one that cannot serve and to learn its habits."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import torch
-from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_pre_hook
-
 from hedgerow.errors import HedgerowError
+from hedgerow.late import Tensor, nn, no_grad, torch
 from hedgerow.layout import Layout
 from hedgerow.tasks.replica import Replica, seeded
 from hedgerow.tasks.stack import can_stack
 
-Build = Callable[[], nn.Module]
+Build = Callable[[], "nn.Module"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Habits:
     """Stands in for `deepcopy` where that fails, or leaves closures pointing at the original."""
 
 
-@torch.no_grad()
+@no_grad()
 def check_fit(title: str, module: nn.Module, inputs: Tensor, classes: int) -> None:
     given, wanted = f"a batch of shape {tuple(inputs.shape)}", (len(inputs), classes)
     try:
@@ -41,7 +40,8 @@ def check_fit(title: str, module: nn.Module, inputs: Tensor, classes: int) -> No
             f"{title} does not fit the data, whose inputs are float32 of shape "
             f"{tuple(inputs.shape[1:])}: {given} raised {type(error).__name__}: {cause}"
         ) from error
-    found = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+    is_tensor = isinstance(logits, torch.Tensor)
+    found = tuple(logits.shape) if is_tensor else f"a {type(logits).__name__}"
     if found != wanted:
         raise HedgerowError(
             f"{title} does not fit the data: for {given} it returns {found}, "
@@ -84,7 +84,9 @@ def _step_on_copy(original: nn.Module, twin: nn.Module, inputs: Tensor) -> Habit
     original.zero_grad()
     replica = Replica(twin, draws=False)
     ran: list[nn.Module] = []
-    watching = register_module_forward_pre_hook(lambda layer, _: ran.append(layer))
+    watching = nn.modules.module.register_module_forward_pre_hook(
+        lambda layer, _: ran.append(layer)
+    )
     with watching, seeded((), inputs.device), torch.enable_grad():
         before = torch.get_rng_state()
         replica.evaluate(inputs)

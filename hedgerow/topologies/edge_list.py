@@ -1,10 +1,11 @@
 """The user's own graph."""
 
+from __future__ import annotations
+
 from pathlib import Path
 
-import networkx as nx
-
 from hedgerow.errors import HedgerowError
+from hedgerow.late import nx
 from hedgerow.text_tables import read_numbers
 
 MAX_EDGES = 2_000_000

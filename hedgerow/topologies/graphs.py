@@ -1,13 +1,15 @@
 """The graphs that nodes gossip over."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Literal
 
-import networkx as nx
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from hedgerow.errors import HedgerowError, named
+from hedgerow.late import nx
 from hedgerow.seeds import derive_seed
 from hedgerow.settings import Settings, UserPath
 from hedgerow.topologies.edge_list import MAX_EDGES, read_edge_list
@@ -30,7 +32,7 @@ class TopologySettings(Settings):
         return name
 
     @model_validator(mode="after")
-    def _path_goes_with_edge_list(self) -> "TopologySettings":
+    def _path_goes_with_edge_list(self) -> TopologySettings:
         if (self.name == "edge-list") != (self.path is not None):
             raise HedgerowError('topology.path and topology.name = "edge-list" go together')
         return self

@@ -3,8 +3,7 @@
 The core has a fixed size, so that no minority can become the standard by being more of one mind.
 """
 
-import torch
-from torch import Tensor
+from hedgerow.late import Tensor, torch
 
 _PASSES = 3
 _OUTSIDER_SAY = 0.5

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from hedgerow.defenses.base import Context
 from hedgerow.defenses.specshield.probe import Prober, pushes_straight_back
 from hedgerow.defenses.specshield.spectrum import BANDS, NOISE, Floats, Profile, cluster, length
 from hedgerow.defenses.specshield.standing import SCALES, Standing
+from hedgerow.late import torch
 
 _PROBES_A_ROUND, _STRAIGHT_PROBES = 3, 3
 _BLOCKS_A_ROUND = 48  # a tiny model has too few coins for one probe to prove anything

@@ -1,11 +1,9 @@
 """Bounds each client's share of the aggregate, whatever it sends and whatever it claims."""
 
-import torch
-from torch import Tensor
-
 from hedgerow.defenses.geometry import shrinkage, usual_size
 from hedgerow.defenses.inbox import squared_distances
 from hedgerow.defenses.specshield.scene import Scene
+from hedgerow.late import Tensor, torch
 
 LEAST_SAY = 0.05
 CLIP_NORM = 1.5

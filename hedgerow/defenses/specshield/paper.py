@@ -1,9 +1,10 @@
 """Algorithm 1 as printed (Eqs. 4 to 12), with an option for each point that it leaves open."""
 
+from __future__ import annotations
+
 from typing import Any, Literal
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
@@ -23,6 +24,7 @@ from hedgerow.defenses.specshield.spectrum import (
     standardise,
     unit,
 )
+from hedgerow.late import torch
 
 # Eq. 5 hides a model's size. This is far past anything that the paper's attacks send.
 _ABSURD = 10_000
@@ -53,7 +55,7 @@ class SpecShieldPaper(Defense):
     """Between detection rounds, a client's last verdict stands."""
 
     @model_validator(mode="after")
-    def _budget_is_solvable(self) -> "SpecShieldPaper":
+    def _budget_is_solvable(self) -> SpecShieldPaper:
         if self.budget:
             self.budget.epsilon(size=1)
         return self

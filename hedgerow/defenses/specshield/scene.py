@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from math import sqrt
 
-import torch
-from torch import Tensor
-
 from hedgerow.defenses.base import Context
 from hedgerow.defenses.geometry import cosines, usual_size
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.specshield.sketch import Likeness, compare, sketch
+from hedgerow.late import Tensor, torch
 from hedgerow.seeds import torch_generator
 
 # Multiples of the usual size.

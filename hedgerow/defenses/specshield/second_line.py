@@ -5,9 +5,6 @@ It needs an honest majority among the clients that reach it, or else a trusted s
 
 from dataclasses import dataclass, fields, replace
 
-import torch
-from torch import Tensor
-
 from hedgerow.defenses.base import Context
 from hedgerow.defenses.geometry import cosines, shrinkage, usual_size
 from hedgerow.defenses.inbox import Inbox
@@ -16,6 +13,7 @@ from hedgerow.defenses.specshield.influence import LEAST_SAY
 from hedgerow.defenses.specshield.scene import Scene
 from hedgerow.defenses.specshield.spectrum import Profile
 from hedgerow.defenses.specshield.triggers import carry_triggers
+from hedgerow.late import Tensor, torch
 
 OVERSIZED = "an update over ten times the usual size"
 OPPOSED = "keeps pulling against the other proven clients"

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from pydantic import Field, PositiveFloat, PositiveInt
-from torch import Tensor
 
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.inbox import Inbox
@@ -14,6 +13,7 @@ from hedgerow.defenses.specshield.second_line import Blend, Conduct, SecondLine
 from hedgerow.defenses.specshield.spectrum import Profile
 from hedgerow.defenses.specshield.standing import Standing
 from hedgerow.errors import HedgerowError
+from hedgerow.late import Tensor
 from hedgerow.seeds import derive_seed, numpy_generator
 
 AUDIT_EVERY = 10

@@ -5,14 +5,13 @@ apart lies along the few largest directions of the inputs, so those are flattene
 alone, whatever the labels were, also shows whether two clients hold the same kind of data.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from math import sqrt
 
-import torch
-from torch import Tensor
-from torch.nn.functional import normalize
-
 from hedgerow.defenses.geometry import cosines
+from hedgerow.late import Tensor, functional, torch
 from hedgerow.layout import Layout
 
 _NEURONS, _FEWEST_NEURONS = 24, 4
@@ -63,7 +62,7 @@ def compare(sketches: list[Tensor], generator: torch.Generator) -> Likeness:
     flattened = [_flatten(matrix, generator) for matrix in sketches]
     vectors = torch.cat([matrix.flatten(1) for matrix in flattened], dim=1).double()
     inputs = torch.cat([(matrix.mT @ matrix).flatten(1) for matrix in flattened], dim=1)
-    inputs = normalize(inputs.double(), eps=1e-300)
+    inputs = functional.normalize(inputs.double(), eps=1e-300)
     gram = (vectors @ vectors.T).cpu()
     return Likeness(cosines(gram), (inputs @ inputs.T).cpu(), gram.diagonal().sqrt())
 

@@ -4,8 +4,9 @@ from math import sqrt
 from typing import Any, Literal
 
 import numpy as np
-import pywt
 from numpy.typing import NDArray
+
+from hedgerow.late import pywt
 
 Floats = NDArray[np.floating[Any]]
 Profile = Literal["dwt", "dct", "raw"]

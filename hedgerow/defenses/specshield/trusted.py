@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from math import isfinite
 
-import torch
-from torch import Tensor
-
 from hedgerow.defenses.base import Context
 from hedgerow.defenses.inbox import Inbox, ranks
 from hedgerow.errors import HedgerowError
+from hedgerow.late import Tensor, torch
 
 GROUP = 4
 """A group holds one client in so many: the smallest honest share that can be found."""

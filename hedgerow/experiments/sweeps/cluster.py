@@ -15,10 +15,9 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
-import torch
-
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.stopping import on_stop, raise_stop
+from hedgerow.late import torch
 
 MAX_WORKERS = 4096
 _LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # at 0, it holds Ray to loopback on any system

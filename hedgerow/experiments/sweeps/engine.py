@@ -5,14 +5,13 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from hedgerow.errors import HedgerowError, unknown
 from hedgerow.experiments.dotted import Keys
 from hedgerow.experiments.sweep_folder import RESULTS, Attempt, Cell, CellFolder
 from hedgerow.experiments.sweeps.cluster import Placement, connected
 from hedgerow.experiments.sweeps.parcels import pack, unpack
 from hedgerow.experiments.sweeps.worker import News, Run, Worker
+from hedgerow.late import torch
 from hedgerow.settings import absolute
 from hedgerow.tasks.datasets import DATASETS, OWN_DATA
 

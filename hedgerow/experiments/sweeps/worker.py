@@ -13,12 +13,11 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
-
 from hedgerow.errors import HedgerowError, NobodyAdmittedError
 from hedgerow.experiments.dotted import Keys
 from hedgerow.experiments.sweep_folder import Attempt, Status
 from hedgerow.experiments.sweeps.parcels import Parcel, pack, unpack
+from hedgerow.late import torch
 from hedgerow.tasks.sources.base import log as data_log
 
 Run = Callable[[Keys], None]
