@@ -64,11 +64,11 @@ def assert_same(task, vector, statistics, expected):
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize(
-    "name", ["mlp", "plain", "normalised", "Recurrent", "Odd", "reusing", "Closing"]
+    "name", ["mlp", "cnn", "plain", "normalised", "Recurrent", "Odd", "reusing", "Closing"]
 )
 def test_training_equals_a_plain_loop_with_torch_optim(name, optimizer):
     task = task_of(name)
-    assert task.classifier.habits.stacks == (name in ("mlp", "plain"))
+    assert task.classifier.habits.stacks == (name in ("mlp", "cnn", "plain"))
     jobs = jobs_of(task, [np.arange(21), np.arange(21, 64), np.arange(64, 96)])
     settings = TrainSettings(optimizer=optimizer, weight_decay=0.1)
     trained = train(task, jobs, lambda: Sgd(task, settings), 0.01)

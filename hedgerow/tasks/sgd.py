@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
 from math import sqrt
 from typing import Literal
 
@@ -66,9 +67,14 @@ class Sgd:
 
     def private(self, models: Tensor) -> dict[str, Tensor]:
         """Return what each model starts with beside its weights: statistics and moments."""
+        return self.beside(self._task.parameters(models))
+
+    def beside(self, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The same, for models that are stacked parameter by parameter."""
+        count = len(next(iter(parameters.values())))
         statistics = self._task.statistics_in(self._task.initial)
-        return self._settings.moments(self._task.parameters(models)) | {
-            name: torch.cat([stack] * len(models)) for name, stack in statistics.items()
+        return self._settings.moments(parameters) | {
+            name: torch.cat([stack] * count) for name, stack in statistics.items()
         }
 
     def descend(
@@ -81,12 +87,13 @@ class Sgd:
     ) -> None:
         """Move each model in place. A batch with fewer models than the stack is for the first."""
         if self._task.classifier.habits.stacks:
-            for rows, shares in batches:
-                live = slice(len(rows))
-                self.step(rows_of(parameters, live), rows, shares, rate, rows_of(private, live))
+            for count, alike in groupby(batches, key=lambda batch: len(batch[0])):
+                weights, moments = rows_of(parameters, slice(count)), rows_of(private, slice(count))
+                for rows, shares in alike:
+                    self.step(weights, rows, shares, rate, moments)
             return
         for place, key in enumerate(keys):
-            own = [rows[place][shares[place] > 0] for rows, shares in batches if place < len(rows)]
+            own = _unpadded([(r[place], s[place]) for r, s in batches if place < len(r)])
             self._descend_alone(rows_of(parameters, place), rows_of(private, place), own, rate, key)
 
     def step(
@@ -140,6 +147,13 @@ class Sgd:
                 lambda moved: example_losses(replica.evaluate(moved, key), labels), inputs
             )
         functional.cross_entropy(replica.train(inputs, key), labels).backward()
+
+
+def _unpadded(batches: list[Batch]) -> list[Tensor]:
+    """Return one model's real rows in each batch, without waiting for a GPU at every step."""
+    rows, shares = map(torch.stack, zip(*batches, strict=True))
+    real = shares > 0
+    return list(rows[real].split(real.sum(dim=1).tolist()))
 
 
 def _without_lone_rows(batches: list[Tensor]) -> list[Tensor]:

@@ -19,10 +19,8 @@ def can_stack(module: nn.Module, inputs: Tensor) -> bool:
     """Whether the module is a plain chain, with nothing shared, frozen, hooked or remembered."""
     from hedgerow.tasks.layers import AgainstZero
 
-    plain_layers = {
-        *(nn.Linear, nn.Conv2d, nn.Flatten, nn.MaxPool2d, nn.AvgPool2d, AgainstZero),
-        *(nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
-    }
+    plain_layers = {nn.Linear, nn.Conv2d, nn.Flatten, nn.MaxPool2d, nn.AvgPool2d, AgainstZero}
+    plain_layers.update(_elementwise())
     if type(module) is not nn.Sequential or len(module) != len(list(module.children())):
         return False
     trained = [name for name, parameter in module.named_parameters() if parameter.requires_grad]
@@ -37,32 +35,64 @@ def can_stack(module: nn.Module, inputs: Tensor) -> bool:
     return True
 
 
+def _elementwise() -> tuple[type[nn.Module], ...]:
+    return nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid
+
+
 def _is_hooked(layer: nn.Module) -> bool:
     return any(hooks for name, hooks in vars(layer).items() if name.endswith("_hooks"))
 
 
-def stacked(module: nn.Module, depth: int = 1, prefix: str = "") -> Forward:
-    """Return the module's forward pass as a function of named parameters and inputs.
+def stacked(module: nn.Module, depth: int = 1) -> Forward:
+    """Return a plain chain's forward pass as a function of named parameters and inputs.
 
     Parameters and inputs have `depth` more leading dimensions than usual, and the inputs' may be
     of size one, to be shared. The function is for one thread only.
     """
-    if isinstance(module, nn.Sequential):
-        layers = [
-            stacked(layer, depth, f"{prefix}{name}.") for name, layer in module.named_children()
-        ]
+    thin = thin_layers(module)
+    layers = thin or dict(module.named_children())
+    stages = [_stage(f"{name}.", layer, depth, bool(thin)) for name, layer in layers.items()]
 
-        def chain(parameters: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
-            for layer in layers:
-                inputs = layer(parameters, inputs)
-            return inputs
+    def chain(parameters: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
+        for stage in stages:
+            inputs = stage(parameters, inputs)
+        return inputs
 
-        return chain
-    if isinstance(module, nn.Linear) and module.bias is not None:
-        return lambda p, inputs: _affine(p[f"{prefix}weight"], p[f"{prefix}bias"], inputs)
-    if next(module.parameters(), None) is None:
-        return lambda _, x: module(x.flatten(0, depth)).unflatten(0, x.shape[: depth + 1])
-    return _mapped(module, depth, prefix)
+    return chain
+
+
+def thin_layers(module: nn.Module) -> dict[str, nn.Module] | None:
+    """If each convolution can take in the pooling after it, return the layers that remain."""
+    from hedgerow.tasks.pooled import can_pool
+
+    ahead, remaining = list(module.named_children()), {}
+    while ahead:
+        name, layer = ahead.pop(0)
+        remaining[name] = layer
+        if isinstance(layer, nn.Conv2d):
+            # A ReLU gives the same after the pooling as before it.
+            place = int(len(ahead) > 1 and isinstance(ahead[0][1], nn.ReLU))
+            if not (ahead and can_pool(layer, ahead.pop(place)[1])):
+                return None
+    return remaining
+
+
+def _stage(prefix: str, layer: nn.Module, depth: int, thin: bool) -> Forward:
+    from hedgerow.tasks.pooled import convolve_and_pool
+
+    weight, bias = f"{prefix}weight", f"{prefix}bias"
+    if thin and isinstance(layer, nn.Conv2d):
+        return lambda p, inputs: convolve_and_pool(layer, p[weight], p[bias], inputs)
+    if isinstance(layer, nn.Linear) and layer.bias is not None:
+        return lambda p, inputs: _affine(p[weight], p[bias], inputs)
+    # These two leave the examples last in memory, where the stages above put them.
+    if isinstance(layer, _elementwise()):
+        return lambda _, inputs: layer.forward(inputs)
+    if isinstance(layer, nn.Flatten) and (layer.start_dim, layer.end_dim) == (1, -1):
+        return lambda _, inputs: inputs.flatten(depth + 1)
+    if next(layer.parameters(), None) is None:
+        return lambda _, x: layer(x.flatten(0, depth)).unflatten(0, x.shape[: depth + 1])
+    return _mapped(layer, depth, prefix)
 
 
 def _affine(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:

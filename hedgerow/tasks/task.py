@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import isfinite
 
+from hedgerow.cores import Piece, Result, on_each_core
 from hedgerow.late import Tensor, nn, no_grad, torch
 from hedgerow.layout import Arrays, Layout
 from hedgerow.tasks import partitions
@@ -63,6 +64,14 @@ class Task(Dataset):
         """Gather training inputs into the shape of `rows`."""
         return torch.unflatten(self.train.inputs.index_select(0, rows.flatten()), 0, rows.shape)
 
+    def side_by_side(
+        self, work: Callable[[Piece], Result], pieces: Sequence[Piece]
+    ) -> Iterator[Result]:
+        """Run the module on one piece to a core, unless its copies would disturb each other."""
+        if self.classifier.habits.threads:
+            return on_each_core(work, pieces, self.device)
+        return map(work, pieces)
+
     def vector(self, model: Arrays) -> Tensor:
         return torch.from_numpy(self.layout.flatten(model)).to(self.device)
 
@@ -77,18 +86,24 @@ class Task(Dataset):
         self, models: Tensor, statistics: Mapping[str, Tensor] = {}
     ) -> tuple[Tensor, Tensor]:
         """Return the test accuracy and loss of each row of `models`, with its row of statistics."""
-        forward, labels = self.classifier.forward(), self.test.labels
-        batches = self.test.inputs.split(self.classifier.scoring_batch)
+        labels, batches = self.test.labels, self.test.inputs.split(self.classifier.scoring_batch)
+        each = -(-len(batches) // torch.get_num_threads())
+        shares = [batches[first : first + each] for first in range(0, len(batches), each)]
         accuracies, losses = [], []
         for first in range(0, len(models), _EVALUATION_MODELS):
             group = slice(first, first + _EVALUATION_MODELS)
             state = rows_of({**self.parameters(models), **statistics}, group)
             state = {name: stack.contiguous() for name, stack in state.items()}
-            logits = torch.cat([forward(state, batch[None]) for batch in batches], dim=1)
+            logits = torch.cat([*self.side_by_side(partial(self._logits, state), shares)], dim=1)
             answers = labels.expand(len(logits), -1)
             accuracies.append((logits.argmax(dim=2) == answers).double().mean(dim=1))
             losses.append(example_losses(logits, answers).mean(dim=1))
         return torch.cat(accuracies), torch.cat(losses)
+
+    @no_grad()
+    def _logits(self, state: Mapping[str, Tensor], batches: Sequence[Tensor]) -> Tensor:
+        forward = self.classifier.forward()
+        return torch.cat([forward(state, batch[None]) for batch in batches], dim=1)
 
 
 def example_losses(logits: Tensor, labels: Tensor) -> Tensor:

@@ -5,21 +5,24 @@ cohorts one after another. A CPU takes cohorts that fit its cache, one on each c
 A module that cannot be stacked has cohorts of one.
 """
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from hedgerow.cores import on_each_core
 from hedgerow.late import Tensor, nn, torch
+from hedgerow.layout import Arrays
 from hedgerow.tasks.partitions import Indices
 from hedgerow.tasks.replica import Key
 from hedgerow.tasks.sgd import Batch, Sgd
-from hedgerow.tasks.stack import rows_of
+from hedgerow.tasks.stack import rows_of, thin_layers
 from hedgerow.tasks.task import Task
 
 # How many numbers, weights and inputs together, a cohort may hold at one step.
 _COHORT_NUMBERS = {"cpu": 1_400_000, "cuda": 2**26}
+_PATCHES = 6  # how many times its inputs a thin convolution holds
 _PADDING = -1
 
 
@@ -27,7 +30,8 @@ _PADDING = -1
 class Job:
     """One client's local training."""
 
-    start: Tensor
+    start: Tensor | Arrays
+    """Its weights, as a vector or by name."""
     batches: Indices
     """Steps x batch size: rows of the training set, padded at the end of each epoch."""
     key: Key = ()
@@ -44,19 +48,31 @@ def draw_batches(shard: Indices, epochs: int, size: int, generator: np.random.Ge
 
 
 def train(task: Task, jobs: list[Job], optimizer: Callable[[], Sgd], rate: float) -> Tensor:
-    """Return each job's trained model as a row. Each cohort gets its own optimizer."""
+    """Return each job's trained model as a row."""
     trained = torch.empty(len(jobs), task.layout.size, device=task.device)
+    rows = task.parameters(trained)
+    for cohort, stacks in train_cohorts(task, jobs, optimizer, rate):
+        for name, stack in stacks.items():
+            rows[name][cohort] = stack.to(trained)
+    return trained
+
+
+def train_cohorts(
+    task: Task, jobs: list[Job], optimizer: Callable[[], Sgd], rate: float
+) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
+    """Yield each cohort's places among the jobs, and its stacks of trained weights.
+
+    Only the cohorts at work are in memory. Each gets its own optimizer.
+    """
     # Longest first: the clients still training are then always the first rows of a cohort.
     order = sorted(range(len(jobs)), key=lambda job: -len(jobs[job].batches))
     width = cohort_width(task, batch_size=jobs[0].batches.shape[1])
     cohorts = [order[first : first + width] for first in range(0, len(jobs), width)]
 
-    def run(cohort: list[int]) -> None:
-        trained[cohort] = _train_cohort(task, [jobs[job] for job in cohort], optimizer(), rate)
+    def run(cohort: list[int]) -> tuple[list[int], dict[str, Tensor]]:
+        return cohort, _train_cohort(task, [jobs[job] for job in cohort], optimizer(), rate)
 
-    side_by_side = task.classifier.habits.threads
-    list(on_each_core(run, cohorts, task.device) if side_by_side else map(run, cohorts))
-    return trained
+    return task.side_by_side(run, cohorts)
 
 
 def train_nodes(
@@ -89,14 +105,17 @@ def train_nodes(
 def cohort_width(task: Task, batch_size: int) -> int:
     if not task.classifier.habits.stacks:
         return 1
-    convolves = any(isinstance(layer, nn.Conv2d) for layer in task.module.modules())
-    if convolves and task.device.type == "cpu":
-        return 1  # stacked convolutions run at half the speed of single ones there
-    numbers = task.layout.size + batch_size * task.train.inputs[0].numel()
+    inputs = batch_size * task.train.inputs.shape[1:].numel()
+    if any(isinstance(layer, nn.Conv2d) for layer in task.module.children()):
+        if thin_layers(task.module):
+            inputs *= _PATCHES
+        elif task.device.type == "cpu":
+            return 1  # there torch's stacked convolutions run at half the speed of single ones
+    numbers = task.layout.size + inputs
     return max(1, _COHORT_NUMBERS[task.device.type] // numbers)
 
 
-def _train_cohort(task: Task, jobs: list[Job], sgd: Sgd, rate: float) -> Tensor:
+def _train_cohort(task: Task, jobs: list[Job], sgd: Sgd, rate: float) -> dict[str, Tensor]:
     steps = np.array([len(job.batches) for job in jobs])
     padded = np.full((steps[0], len(jobs), jobs[0].batches.shape[1]), _PADDING)
     for column, job in enumerate(jobs):
@@ -106,10 +125,8 @@ def _train_cohort(task: Task, jobs: list[Job], sgd: Sgd, rate: float) -> Tensor:
     shares = real / real.sum(dim=2, keepdim=True).clamp(min=1)
     rows.clamp_(min=0)
 
-    models = torch.stack([job.start for job in jobs]).to(task.device)
-    stored = task.parameters(models)
-    parameters = {name: view.clone() for name, view in stored.items()}
-    private = sgd.private(models)
+    parameters = _starts(task, jobs)
+    private = sgd.beside(parameters)
     for place, job in enumerate(jobs):
         for name, values in job.statistics.items():
             private[name][place] = values
@@ -118,6 +135,17 @@ def _train_cohort(task: Task, jobs: list[Job], sgd: Sgd, rate: float) -> Tensor:
     sgd.descend(parameters, private, batches, rate, [job.key for job in jobs])
     for place, job in enumerate(jobs):
         job.statistics.update({name: private[name][place] for name in task.classifier.statistics})
-    for name, view in stored.items():
-        view.copy_(parameters[name])
-    return models
+    return parameters
+
+
+def _starts(task: Task, jobs: list[Job]) -> dict[str, Tensor]:
+    """Stack each parameter. A start that jobs share is read, and sent to the device, once."""
+    distinct = {id(job.start): job.start for job in jobs}
+    named = {
+        key: task.parameters(s.to(task.device) if isinstance(s, torch.Tensor) else task.vector(s))
+        for key, s in distinct.items()
+    }
+    return {
+        slot.name: torch.stack([named[id(job.start)][slot.name] for job in jobs])
+        for slot in task.layout.spans
+    }
