@@ -7,14 +7,17 @@ import numpy as np
 import pytest
 from flwr.app import ConfigRecord
 from flwr.serverapp.strategy import Strategy
-from scipy.stats import wilcoxon
+from scipy.stats import wilcoxon, zscore
+from sklearn.cluster import DBSCAN
+from sklearn.decomposition import PCA
 
+from hedgerow.defenses.specshield.clusters import cluster
 from hedgerow.defenses.specshield.examiner import Examiner
 from hedgerow.defenses.specshield.probe import Prober, signed_rank
 from hedgerow.defenses.specshield.standing import Standing
 from hedgerow.errors import NobodyAdmittedError
 from hedgerow.layout import Layout
-from hedgerow.strategies import SpecShield
+from hedgerow.strategies import Defended, SpecShield
 from tests.federation import FIRST, Federation, Regression, arrays_of, record
 
 
@@ -201,3 +204,40 @@ def test_a_cluster_moves_its_members_bar():
         (5, False),
         (4, False),
     ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_clusters_are_scikit_learns(seed):
+    generator = np.random.default_rng(seed)
+    profiles = generator.normal(size=(40, 12)) + 2 * generator.integers(3, size=(40, 1))
+    radius, fewest = generator.uniform(0.1, 1.2), 1 + seed % 6
+    labels, points = cluster(profiles, radius, fewest)
+    assert points == pytest.approx(PCA(2).fit_transform(zscore(profiles)))
+    assert labels.tolist() == DBSCAN(radius, min_samples=fewest).fit_predict(points).tolist()
+
+
+def test_a_clear_answer_spares_the_second_half_of_a_probe():
+    task = Regression()
+    grid = Federation([task.honest, task.honest, task.drifting])
+    _, [verdicts] = grid.train(shield(), task.initial, 1)
+    asked = Counter(message.metadata.dst_node_id for message in grid.received)
+    assert verdicts.admitted == [FIRST, FIRST + 1]
+    assert asked == {FIRST: 2, FIRST + 1: 2, FIRST + 2: 3}
+
+
+@pytest.mark.parametrize("defense", ["specshield", "specshield-paper"])
+def test_probing_in_groups_changes_no_verdict(defense, monkeypatch):
+    def settling(model):
+        return {"w": model["w"] + np.linspace(0.1, 0.4, 200, dtype=np.float32) * (1 - model["w"])}
+
+    def train():
+        grid = Federation([settling, Regression().drifting] * 4)
+        strategy = Defended(defense, secret=b"test", fraction_evaluate=0.0)
+        return *grid.train(strategy, Regression().initial, 3), len(grid.timeouts)
+
+    model, history, exchanges = train()
+    monkeypatch.setattr("hedgerow.defenses.specshield.interview._GROUP_NUMBERS", 3 * 200)
+    grouped_model, grouped_history, grouped_exchanges = train()
+    assert grouped_exchanges > exchanges
+    assert grouped_history == history
+    np.testing.assert_equal(grouped_model, model)

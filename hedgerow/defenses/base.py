@@ -18,7 +18,7 @@ State = Mapping[Any, Any]
 
 _ROUNDING = 1e-9  # 0.29 * 100 falls just short of 29
 
-Ask = Callable[[Sequence[int], Tensor], tuple[Tensor, list[bool]]]
+Ask = Callable[[Sequence[int], Iterable[Tensor]], tuple[Tensor, list[bool]]]
 """Has each client train from its row of models. Gives their updates, and who sent a valid one."""
 
 
@@ -35,7 +35,7 @@ class Local:
     receiver's data: so many examples, or such a share of them if that is fewer."""
 
 
-def _cannot_ask(clients: Sequence[int], models: Tensor) -> tuple[Tensor, list[bool]]:
+def _cannot_ask(clients: Sequence[int], models: Iterable[Tensor]) -> tuple[Tensor, list[bool]]:
     raise HedgerowError("only a server can probe clients")
 
 

@@ -1,6 +1,6 @@
 """One round as the server sent it out, and all that a defence may ask of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,12 +31,12 @@ class Round:
         """The global model with these weights."""
         return to_record(self.layout.unflatten(vector.cpu().numpy(), self.model))
 
-    def ask(self, nodes: Sequence[int], models: Tensor) -> tuple[Tensor, list[bool]]:
+    def ask(self, nodes: Sequence[int], models: Iterable[Tensor]) -> tuple[Tensor, list[bool]]:
         """Send each node its training message again, with another model in it."""
         originals = {message.metadata.dst_node_id: message for message in self.asked}
-        asked = []
+        asked, device = [], torch.device("cpu")
         for node, vector in zip(nodes, models, strict=True):
-            original = originals.get(node, self.asked[0])
+            original, device = originals.get(node, self.asked[0]), vector.device
             content = RecordDict(
                 {**original.content, model_key(original.content): self.record(vector)}
             )
@@ -46,11 +46,11 @@ class Round:
         crop = harvest(asked, replies, self.layout, self.weight_key)
         answered = [node in crop.replies for node in nodes]
         if list(crop.replies) == list(nodes):
-            return crop.updates.to(models.device), answered
-        updates = torch.zeros_like(models)
+            return crop.updates.to(device), answered
+        updates = crop.updates.new_zeros(len(nodes), self.layout.size)
         rows = {node: row for row, node in enumerate(nodes)}
-        updates[[rows[node] for node in crop.replies]] = crop.updates.to(models.device)
-        return updates, answered
+        updates[[rows[node] for node in crop.replies]] = crop.updates
+        return updates.to(device), answered
 
     def trusted_update(self, train: TrainTrusted, reference: Tensor) -> Tensor:
         trained = self.layout.flatten(from_record(train(to_record(self.model))))

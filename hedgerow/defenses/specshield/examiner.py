@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from hedgerow.defenses.base import Context
-from hedgerow.defenses.specshield.probe import Prober, pushes_straight_back
-from hedgerow.defenses.specshield.spectrum import BANDS, NOISE, Floats, Profile, cluster, length
-from hedgerow.defenses.specshield.standing import SCALES, Standing
-from hedgerow.late import torch
+from hedgerow.defenses.specshield.clusters import NOISE, cluster
+from hedgerow.defenses.specshield.interview import groups, interview
+from hedgerow.defenses.specshield.probe import Prober
+from hedgerow.defenses.specshield.spectrum import BANDS, Floats, Profile, length
+from hedgerow.defenses.specshield.standing import Standing, Standings
 
 _PROBES_A_ROUND, _STRAIGHT_PROBES = 3, 3
 _BLOCKS_A_ROUND = 48  # a tiny model has too few coins for one probe to prove anything
 _AUDIT_BAR = 2.5
 _RADIUS, _MIN_SAMPLES = 1.0, 3
 
-Standings = dict[int, Standing]
 Notes = dict[int, dict[str, Any]]
 
 
@@ -41,9 +41,10 @@ class Examiner:
         tries = max(_PROBES_A_ROUND, _BLOCKS_A_ROUND // prober.blocks)
         for attempt in range(tries + _STRAIGHT_PROBES):
             straight = {client for client in pending if standings[client].straight}
-            standings.update(
-                _probe(prober, {c: standings[c] for c in pending}, updates, attempt, context)
-            )
+            for group in groups(pending, context):
+                probed = {client: standings[client] for client in group}
+                enough = {client: self._early_bar(standings[client]) for client in group}
+                standings.update(interview(prober, probed, updates, enough, attempt, context))
             # Each try draws a new plane, so the clients already judged are placed in it again.
             for client, note in self.judge(standings, list(updates)).items():
                 place = {key: note[key] for key in ("cluster", "point") if key in note}
@@ -67,6 +68,10 @@ class Examiner:
             else:
                 standings[client] = standings[client].deferred(context.round)
         return notes
+
+    def _early_bar(self, standing: Standing) -> float:
+        """So high that a look at half a probe hardly adds to a forger's luck."""
+        return 1 + (min(self.bar, _AUDIT_BAR) if standing.proven else self.bar)
 
     def judge(self, standings: Standings, probed: list[int]) -> Notes:
         """Cluster the latest profiles, and hold each probed client to its cluster's bar."""
@@ -99,37 +104,3 @@ class Examiner:
                 ),
             }
         return notes
-
-
-def _probe(
-    prober: Prober, probed: Standings, updates: dict[int, Floats], attempt: int, context: Context
-) -> Standings:
-    """Send each client the global model plus, and then minus, its probe."""
-    clients = list(probed)
-    key = (context.secret, "coins", context.round, attempt)
-    probes = np.stack(
-        [
-            prober.make_straight(updates[c], (*key, c))
-            if s.straight
-            else prober.make(updates[c], SCALES[s.rung], (*key, c))
-            for c, s in probed.items()
-        ]
-    )
-    reference = context.reference.cpu()
-    plus, answered = context.ask(clients, reference + torch.from_numpy(probes))
-    # A client that missed the first half is spared the second, and the server a second timeout.
-    rows = np.flatnonzero(answered)
-    minus, answered = context.ask(
-        [clients[r] for r in rows], reference - torch.from_numpy(probes[rows])
-    )
-    after = {client: standing.after(None) for client, standing in probed.items()}
-    for row, second, valid in zip(rows, minus.cpu().numpy(), answered, strict=True):
-        client, answers = clients[row], (plus[row].cpu().numpy(), second)
-        if not valid:
-            continue
-        if probed[client].straight:
-            pushed_back = pushes_straight_back(probes[row], updates[client], *answers)
-            after[client] = probed[client].after_straight(pushed_back)
-        else:
-            after[client] = probed[client].after(prober.read(probes[row], *answers))
-    return after

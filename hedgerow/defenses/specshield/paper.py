@@ -1,7 +1,6 @@
 """Algorithm 1 as printed (Eqs. 4 to 12), with an option for each point that it leaves open."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -13,18 +12,10 @@ from hedgerow.defenses.fedavg import FedAvg
 from hedgerow.defenses.geometry import oversized
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.specshield.budget import Budget
-from hedgerow.defenses.specshield.spectrum import (
-    NOISE,
-    Floats,
-    Profile,
-    bands,
-    cluster,
-    dot,
-    entropy,
-    standardise,
-    unit,
-)
-from hedgerow.late import torch
+from hedgerow.defenses.specshield.clusters import NOISE, cluster, standardise
+from hedgerow.defenses.specshield.interview import for_each, groups
+from hedgerow.defenses.specshield.spectrum import Floats, Profile, bands, dot, entropy, unit
+from hedgerow.late import Tensor, torch
 
 # Eq. 5 hides a model's size. This is far past anything that the paper's attacks send.
 _ABSURD = 10_000
@@ -66,15 +57,12 @@ class SpecShieldPaper(Defense):
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         state, notes, updates = dict(context.state), {}, inbox.updates
         if (context.round - 1) % self.detect_every == 0:
-            epsilon = self.budget.epsilon(context.layout.size) if self.budget else self.epsilon
-            probes = -epsilon * updates.sign()  # Eqs. 4 and 14: an update is minus a gradient
-            answers, answered = context.ask(inbox.clients, context.reference + probes)
-            notes = self._detect(
-                inbox, context.reference, probes, answers, np.flatnonzero(answered)
-            )
+            changes: dict[int, Floats] = {}
+            updates = updates if self.aggregate == "unprobed" else torch.empty_like(updates)
+            for rows in groups(range(len(updates)), context):
+                changes |= self._probe(inbox, rows, context, updates)
+            notes = self._detect(changes) if changes else {}
             state.update({client: notes.get(client, {}).get("passed") for client in inbox.clients})
-            if self.aggregate != "unprobed":
-                updates = answers + probes if self.aggregate == "probed" else answers
         benign = inbox.heard.new_tensor([[bool(state.get(client)) for client in inbox.clients]])
         averaged = Inbox.at_server(updates)
         absurd = oversized(averaged.norms(), _ABSURD)[None]
@@ -91,34 +79,46 @@ class SpecShieldPaper(Defense):
             notes,
         )
 
-    def _detect(
-        self,
-        inbox: Inbox,
-        reference: torch.Tensor,
-        probes: torch.Tensor,
-        answers: torch.Tensor,
-        rows: NDArray[np.intp],
-    ) -> dict[int, dict[str, Any]]:
-        if not len(rows):
-            return {}
-        offsets = {"global": torch.zeros(()), "sent": probes, "upload": inbox.updates}
-        before = (reference + offsets[self.before]).expand_as(probes)
-        after = reference + probes + answers
-        changes = np.array([self.features(after[row]) - self.features(before[row]) for row in rows])
+    def _probe(
+        self, inbox: Inbox, rows: Sequence[int], context: Context, averaged: Tensor
+    ) -> dict[int, Floats]:
+        """Return how each client's features change. Probed updates go into `averaged`, if used."""
+        epsilon = self.budget.epsilon(context.layout.size) if self.budget else self.epsilon
+        clients, reference = [inbox.clients[row] for row in rows], context.reference
+        updates = inbox.updates[rows[0] : rows[-1] + 1]
+        sent = reference.add(updates.sign(), alpha=-epsilon)  # Eqs. 4 and 14: u is minus a gradient
+        answers, answered = context.ask(clients, sent)
+        if self.aggregate != "unprobed":
+            probes = -epsilon * updates.sign() if self.aggregate == "probed" else 0
+            averaged[rows[0] : rows[-1] + 1] = answers + probes
+        unprobed = self.features(reference)
+
+        def change(place: int) -> Floats:
+            after = self.features(sent[place] + answers[place])
+            if self.before == "global":
+                return after - unprobed
+            before = sent[place] if self.before == "sent" else reference + updates[place]
+            return after - self.features(before)
+
+        changes = for_each(change, np.flatnonzero(answered).tolist())
+        return {clients[place]: features for place, features in changes.items()}
+
+    def _detect(self, profiles: dict[int, Floats]) -> dict[int, dict[str, Any]]:
+        changes = np.array([*profiles.values()])
         labels, points = cluster(changes, self.radius, self.min_samples)
         benign = self._benign(changes, labels)
         return {
-            inbox.clients[row]: {
+            client: {
                 "passed": bool(benign[index]),
                 "cluster": int(labels[index]),
                 "point": points[index].round(2).tolist(),
                 "norm": float(np.linalg.norm(changes[index])),
                 "profile": changes[index].tolist(),
             }
-            for index, row in enumerate(rows)
+            for index, client in enumerate(profiles)
         }
 
-    def features(self, model: torch.Tensor) -> Floats:
+    def features(self, model: Tensor) -> Floats:
         """Energy, entropy and scale variation of the normalised model's bands (Eqs. 5 to 9)."""
         spectrum = bands(unit(model.nan_to_num().cpu().double().numpy()), self.profile)
         energies = np.array([dot(band, band) for band in spectrum])

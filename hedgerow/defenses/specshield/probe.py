@@ -94,10 +94,10 @@ class Prober:
 
     def read(self, probe: Floats, plus: Floats, minus: Floats) -> Reading:
         """Judge the updates that a client made from w + probe and from w - probe."""
-        response = plus / 2 - minus / 2
+        response, magnitudes = plus / 2 - minus / 2, np.abs(probe)
         pushed = -np.add.reduceat(np.multiply(response, probe, dtype=float), self._starts)
-        extent = np.add.reduceat(np.abs(probe), self._starts, dtype=float)
-        epsilon = np.maximum.reduceat(np.abs(probe), self._starts).astype(float)
+        extent = np.add.reduceat(magnitudes, self._starts, dtype=float)
+        epsilon = np.maximum.reduceat(magnitudes, self._starts).astype(float)
         # Rounding can lean the same way in every block, and must not count as an answer.
         sizes = (self._weight_sizes + self._mean_sizes(plus))[self._array_of_block] + epsilon
         rounding = self._precision[self._array_of_block] * sizes * extent

@@ -4,6 +4,7 @@ It needs an honest majority among the clients that reach it, or else a trusted s
 """
 
 from dataclasses import dataclass, fields, replace
+from math import isnan
 
 from hedgerow.defenses.base import Context
 from hedgerow.defenses.geometry import cosines, shrinkage, usual_size
@@ -47,9 +48,11 @@ class Conduct:
         columns = ([record.get(f.name, torch.nan) for record in records] for f in fields(cls))
         return cls(*(torch.tensor(column, dtype=torch.float64) for column in columns))
 
-    def record(self, row: int) -> dict[str, float]:
-        known = ((name, column[row]) for name, column in vars(self).items())
-        return {name: float(value) for name, value in known if not value.isnan()}
+    def records(self) -> list[dict[str, float]]:
+        return [
+            {name: value for name, value in zip(vars(self), row, strict=True) if not isnan(value)}
+            for row in torch.stack([*vars(self).values()], dim=1).tolist()
+        ]
 
 
 @dataclass(frozen=True)

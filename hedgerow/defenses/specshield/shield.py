@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.median import Median, coordinate_median
-from hedgerow.defenses.specshield.examiner import Examiner, Notes, Standings
+from hedgerow.defenses.specshield.examiner import Examiner, Notes
 from hedgerow.defenses.specshield.second_line import Blend, Conduct, SecondLine
 from hedgerow.defenses.specshield.spectrum import Profile
-from hedgerow.defenses.specshield.standing import Standing
+from hedgerow.defenses.specshield.standing import Standing, Standings
 from hedgerow.errors import HedgerowError
 from hedgerow.late import Tensor
 from hedgerow.seeds import derive_seed, numpy_generator
@@ -187,17 +188,17 @@ def _new_doubt(standings: Standings, inbox: Inbox, mix: Blend) -> bool:
 
 def _judge_by_probes(standings: Standings, inbox: Inbox, mix: Blend | None) -> Outcome:
     """Blend the proven clients' updates, and note in their standings what the blend saw."""
-    reasons, coefficients = _unproven(standings, inbox), {}
-    for row, client in enumerate(_proven(standings, inbox)):
-        assert mix
-        coefficients[client] = float(mix.coefficients[row])
-        standings[client] = replace(
-            standings[client],
-            conduct=mix.conduct.record(row),
-            size=float(mix.norms[row]),
-            doubted=bool(mix.doubted[row]),
-        )
-        reasons.update((client, reason) for reason, marked in mix.refused.items() if marked[row])
+    reasons, coefficients = _unproven(standings, inbox), dict[int, float]()
+    if mix:
+        proven = _proven(standings, inbox)
+        coefficients = dict(zip(proven, mix.coefficients.tolist(), strict=True))
+        seen = mix.conduct.records(), mix.norms.tolist(), mix.doubted.tolist()
+        for client, conduct, size, doubted in zip(proven, *seen, strict=True):
+            standings[client] = replace(
+                standings[client], conduct=conduct, size=size, doubted=doubted
+            )
+        for reason, marked in mix.refused.items():
+            reasons |= dict.fromkeys(compress(proven, marked.tolist()), reason)
     factors = inbox.updates.new_tensor([coefficients.get(client, 0.0) for client in inbox.clients])
     return Outcome(inbox.combine(factors), _places(reasons, inbox))
 

@@ -1,4 +1,4 @@
-"""The paper's signal pipeline: wavelet bands, their entropy, and clusters of profiles."""
+"""The paper's signal pipeline: wavelet bands and their entropy."""
 
 from math import sqrt
 from typing import Any, Literal
@@ -13,7 +13,6 @@ Profile = Literal["dwt", "dct", "raw"]
 """The transform that splits a signal into bands. The last two are the paper's ablation."""
 
 BANDS = ("A3", "D3", "D2", "D1")
-NOISE = -1
 
 
 def bands(signal: Floats, profile: Profile = "dwt") -> list[Floats]:
@@ -55,24 +54,3 @@ def dot(first: Floats, second: Floats) -> float:
 
 def length(vector: Floats) -> float:
     return sqrt(np.einsum("i,i", vector, vector, dtype=float))
-
-
-def standardise(profiles: Floats) -> Floats:
-    """Take z-scores of each feature over the clients, clipped to [-5, 5]."""
-    spread = profiles.std(axis=0)
-    varies = spread > 1e-9 * np.abs(profiles).max(axis=0)
-    scores: Floats = (profiles - profiles.mean(axis=0)) / np.where(varies, spread, np.inf)
-    return scores.clip(-5, 5)
-
-
-def cluster(profiles: Floats, radius: float, min_samples: int) -> tuple[NDArray[np.int_], Floats]:
-    """Return each profile's DBSCAN label, or `NOISE`, and its place in the PCA plane."""
-    from sklearn.cluster import DBSCAN
-    from sklearn.decomposition import PCA
-
-    scores = standardise(profiles)
-    if scores.any():
-        points = PCA(n_components=2, svd_solver="full").fit_transform(scores)
-    else:
-        points = np.zeros((len(scores), 2))
-    return DBSCAN(eps=radius, min_samples=min_samples).fit_predict(points), points

@@ -125,3 +125,6 @@ class Standing:
         return replace(
             self, proven=False, straight=False, due=now + wait, wait=min(3 * wait, _LONGEST_WAIT)
         )
+
+
+Standings = dict[int, Standing]

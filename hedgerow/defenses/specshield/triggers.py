@@ -4,9 +4,14 @@ That layer's update is made of the inputs trained on. A patch is a peak among it
 coefficients, and a faint wave is a peak among its cosines, where the others have next to nothing.
 """
 
+from functools import partial
+
 import numpy as np
 
-from hedgerow.defenses.specshield.spectrum import NOISE, Floats, Profile, bands
+from hedgerow.cores import on_each_core
+from hedgerow.defenses.specshield.clusters import NOISE, dbscan
+from hedgerow.defenses.specshield.spectrum import Floats, Profile, bands
+from hedgerow.late import torch
 
 # The least peak that marks a trigger in each basis. Skew raises everyone's peaks, and the bar too.
 _BARS, _OVER_USUAL_PEAK = {"raw": 100.0, "dwt": 100.0, "dct": 60.0}, 11.0
@@ -31,16 +36,16 @@ def carry_triggers(layer: Floats, profile: Profile, clustering: bool, skew: floa
     flagged = np.zeros(len(layer))
     if layer.shape[2] < _FEWEST_INPUTS or len(layer) < _FEWEST_CLIENTS or not _is_smooth(layer):
         return flagged
-    excess = np.hstack([_excess(layer, basis) for basis in _BASES[profile]])
+    excess = np.hstack(
+        [*on_each_core(partial(_excess, layer), _BASES[profile], torch.device("cpu"))]
+    )
     excess /= max(1.0, skew / _STRONG_SKEW) ** 1.5  # there, the holders of a class share peaks
     peaks = excess.max(axis=1)
     flagged[peaks > _ALONE] = 1
     suspects = np.flatnonzero(peaks > _IN_COMPANY)
     if clustering and (peaks > 1).sum() >= _MIN_SAMPLES - 1:
-        from sklearn.cluster import DBSCAN
-
-        clusterer = DBSCAN(eps=_RADIUS, min_samples=_MIN_SAMPLES, metric="cosine")
-        labels = clusterer.fit_predict(excess[suspects])
+        directions = excess[suspects] / np.linalg.norm(excess[suspects], axis=1, keepdims=True)
+        labels = dbscan(1 - np.einsum("ik,jk", directions, directions) <= _RADIUS, _MIN_SAMPLES)
         for label in set(labels) - {NOISE}:
             members = suspects[labels == label]
             if np.median(peaks[members]) > 1:
@@ -65,6 +70,7 @@ def _excess(layer: Floats, basis: Profile) -> Floats:
 
 def _energies(layer: Floats, basis: Profile) -> Floats:
     """Clients x coefficients, as shares of each client's energy."""
-    energies = np.square(np.concatenate(bands(layer, basis), axis=2)).sum(axis=1).astype(float)
+    squares = [np.einsum("cnk,cnk->ck", band, band) for band in bands(layer, basis)]
+    energies = np.hstack(squares, dtype=float)
     shares: Floats = energies / np.maximum(energies.sum(axis=1, keepdims=True), 1e-30)
     return shares
