@@ -7,8 +7,14 @@ import sys
 
 import pytest
 import torch
+from sklearn.datasets import load_digits
 
 from hedgerow import late
+from hedgerow.attacks import ATTACKS
+from hedgerow.defenses import DEFENSES
+from hedgerow.experiments.sweeps.grid import SWEEPS
+from hedgerow.tasks.sources.base import SourceSettings
+from hedgerow.tasks.sources.small_sets import read_digits
 
 # Prints each command's exit code and output. A slow import ends it with the culprit's traceback.
 _PROGRAM = """
@@ -43,10 +49,6 @@ def answers(commands, folder):
 
 
 def test_help_lists_and_errors_import_nothing_slow(tmp_path):
-    from hedgerow.attacks import ATTACKS
-    from hedgerow.defenses import DEFENSES
-    from hedgerow.experiments.sweeps.grid import SWEEPS
-
     (tmp_path / "broken.toml").write_text("rounds = ")
     (tmp_path / "grid.toml").write_text("[sweep]\nseed = [1, 2]")
     (tmp_path / "old").mkdir()
@@ -98,3 +100,11 @@ def test_a_late_module_is_the_module_itself(monkeypatch):
 def test_the_stand_in_for_tensor_gives_no_false_answer():
     with pytest.raises(TypeError):
         isinstance(torch.zeros(1), late.Tensor)
+
+
+def test_the_digits_are_those_of_scikit_learn():
+    source, digits = read_digits(SourceSettings()), load_digits()
+    for pool in (source.train, source.test):
+        assert (pool.inputs.pixels[pool.rows, 0] == digits.images[pool.rows]).all()
+        assert (pool.labels.astype(int) == digits.target[pool.rows]).all()
+    assert len(source.train) + len(source.test) == len(digits.target)

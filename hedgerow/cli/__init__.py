@@ -6,6 +6,7 @@ from hedgerow.cli import choices, deploy, predict, report, run, sweep
 
 app = typer.Typer(
     help="Federated learning that keeps training when participants lie.",
+    epilog="Start with `hedgerow run`. To get a folder for `flwr run`: `hedgerow deploy app DIR`.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

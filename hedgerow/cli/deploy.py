@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hedgerow.cli.process import reporting
 from hedgerow.cli.run import Assignments, Out, Resume, Source, keys_of
-from hedgerow.errors import HedgerowError, report_failure
+from hedgerow.errors import HedgerowError
 from hedgerow.experiments.stopping import Stop, on_stop, raise_stop
 
 if TYPE_CHECKING:
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from hedgerow.deploy.site import Site
 
 app = typer.Typer(
-    help="Set up and run a federation of real sites.", no_args_is_help=True, rich_markup_mode=None
+    help="Run real sites, or write an app for `flwr run`.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
 
 _Server = Annotated[Path, typer.Argument(metavar="SERVER", help="The server's bundle.")]
@@ -30,13 +33,10 @@ _Name = Annotated[str, typer.Argument(metavar="NAME", help="The site's name.")]
 @contextmanager
 def _reporting() -> Iterator[None]:
     try:
-        with on_stop(raise_stop):
+        with reporting(), on_stop(raise_stop):
             yield
     except Stop as stop:
         raise typer.Exit(stop.exit_code) from stop
-    except (HedgerowError, OSError) as error:
-        report_failure(error)
-        raise typer.Exit(1) from error
 
 
 @app.command()

@@ -7,11 +7,13 @@ from typing import Annotated
 
 import typer
 
-from hedgerow.errors import HedgerowError, report_failure, unknown
+from hedgerow.cli.process import reporting
+from hedgerow.errors import unknown
 
 _KEYS = ("device", "model.path", "data.sheet", "data.decimal", "data.day-first")
 
 
+@reporting()
 def predict(
     run: Annotated[
         str, typer.Argument(metavar="RUN", help="A run's folder, or its model.safetensors.")
@@ -38,19 +40,13 @@ def predict(
     from hedgerow.experiments.spreadsheet import write_csv
     from hedgerow.settings import absolute
 
-    try:
-        keys = {k: v for text in assignments or [] for k, v in parse_assignment(text).items()}
-        if others := keys.keys() - set(_KEYS):
-            raise unknown("key for predict", min(others), _KEYS)
-        device, model_path = keys.pop("device", "auto"), keys.pop("model.path", None)
-        model = load_model(
-            run, node=node, trust_code=trust_code, model_path=model_path, device=device
-        )
-        reading = {key.removeprefix("data."): value for key, value in keys.items()}
-        table = model.predict(source, **reading).round(6)
-        target = absolute(out).open("x", encoding="utf-8", newline="") if out else None
-        with target or nullcontext(sys.stdout) as stream:
-            write_csv(stream, chain([table.columns], table.itertuples(index=False)))
-    except (HedgerowError, OSError) as error:
-        report_failure(error)
-        raise typer.Exit(1) from error
+    keys = {k: v for text in assignments or [] for k, v in parse_assignment(text).items()}
+    if others := keys.keys() - set(_KEYS):
+        raise unknown("key for predict", min(others), _KEYS)
+    device, model_path = keys.pop("device", "auto"), keys.pop("model.path", None)
+    model = load_model(run, node=node, trust_code=trust_code, model_path=model_path, device=device)
+    reading = {key.removeprefix("data."): value for key, value in keys.items()}
+    table = model.predict(source, **reading).round(6)
+    target = absolute(out).open("x", encoding="utf-8", newline="") if out else None
+    with target or nullcontext(sys.stdout) as stream:
+        write_csv(stream, chain([table.columns], table.itertuples(index=False)))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hedgerow.errors import HedgerowError, report_failure
+from hedgerow.cli.process import reporting
 
 
 class Format(StrEnum):
@@ -14,6 +14,7 @@ class Format(StrEnum):
     PNG = auto()
 
 
+@reporting()
 def report(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A run's or a sweep's folder.")],
     out: Annotated[
@@ -30,9 +31,5 @@ def report(
     from hedgerow.settings import absolute
 
     kinds = [kind.value for kind in formats or [Format.SVG]]
-    try:
-        page = write_report(absolute(folder), absolute(out or folder), kinds, panels)
-    except (HedgerowError, OSError) as error:
-        report_failure(error)
-        raise typer.Exit(1) from error
+    page = write_report(absolute(folder), absolute(out or folder), kinds, panels)
     typer.echo(page)

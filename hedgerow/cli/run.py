@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from hedgerow.errors import HedgerowError, report_failure
+from hedgerow.cli.process import importing, reporting
+from hedgerow.errors import HedgerowError
 from hedgerow.experiments.dotted import Keys, read_file
 from hedgerow.experiments.stopping import Stop, on_stop, raise_stop
 
@@ -27,15 +28,15 @@ def run(
 ) -> None:
     """Simulate a federation in this process."""
     # Nothing is written yet, and an exception in the middle of torch's import is not clean.
-    with on_stop(signal.SIG_DFL):
+    with on_stop(signal.SIG_DFL), importing():
         from hedgerow.experiments.launch import configure, given
 
-        try:
+        with reporting():
             keys = keys_of(source, assignments, out, resume)
             configure(given(keys))
-        except (HedgerowError, OSError) as error:
-            report_failure(error)
-            raise typer.Exit(1) from error
+        # Here, and not at its first use, while a signal still ends the process at once.
+        import torch  # noqa: F401
+
         from hedgerow.server_app.in_process import run_in_process
     try:
         with on_stop(raise_stop):

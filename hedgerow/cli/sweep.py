@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from hedgerow.errors import HedgerowError, report_failure
+from hedgerow.cli.process import importing, reporting
 
 Texts = list[str] | None
 
 
+@reporting()
 def sweep(
     source: Annotated[
         str, typer.Argument(metavar="NAME | FILE.toml", help="A run's keys and a [sweep] table.")
@@ -59,14 +60,12 @@ def sweep(
         if dry_run:
             show_cells(folder, chosen)
             return
-        from hedgerow.server_app.in_process import run_in_process
+        with importing():
+            from hedgerow.server_app.in_process import run_in_process
 
         with claimed(folder, whole):
             conduct(folder, chosen, run_in_process, placement, copies)
     except KeyboardInterrupt:
         typer.echo("stopped: the same command takes the sweep up again", err=True)
         raise
-    except (HedgerowError, OSError) as error:
-        report_failure(error)
-        raise typer.Exit(1) from error
     typer.echo(f"to see the results: hedgerow report {folder}")

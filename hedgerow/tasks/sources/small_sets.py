@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -43,11 +44,12 @@ class CountRows:
 
 
 def read_digits(settings: SourceSettings) -> Source:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
+    # The file behind `load_digits`, since importing scikit-learn takes over a second.
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    table = np.loadtxt(str(file), delimiter=",")
+    images, labels = table[:, :-1].reshape(-1, 1, 8, 8), table[:, -1]
     form = Images(channels=1, height=8, width=8, brightest=16, mean=4.884, std=6.017)
-    pool = Pool.of(PixelArrays(digits.images[:, None], form), _named(digits.target, _DIGITS))
+    pool = Pool.of(PixelArrays(images, form), _named(labels, _DIGITS))
     # One split for every seed, so that all runs are scored on the same images.
     test, train = np.split(numpy_generator("digits").permutation(len(pool)), [360])
     return Source(pool[train], pool[test], _DIGITS)
