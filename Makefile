@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: demo test test-hosts install
+.PHONY: demo test test-hosts bench install
 
 # As root on Debian, installs the packages $(2) unless the programs $(1) are there.
 # Anyone else skips the tests that need them, since network namespaces need root too.
@@ -28,9 +28,18 @@ test-hosts: install
 	@$(call system,haproxy ip vde_switch wirefilter,haproxy iproute2 vde-switch vde-wirefilter)
 	$(BIN)/pytest --verbose tests/slow_*.py
 
+# Every speed benchmark beside its peers, or some: make bench ARGS='rules startup'
+bench: .venv/peers
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
 install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable '.[dev]'
+	touch $@
+
+.venv/peers: .venv/installed
+	$(BIN)/pip install 'pip>=25.1' --editable '.[bench]'
+	$(BIN)/pip install --no-deps --ignore-requires-python --group bench-unchecked
 	touch $@

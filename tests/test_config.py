@@ -22,7 +22,8 @@ def test_flower_is_told_of_every_key_and_masks_no_preset():
 
 def test_flower_is_told_to_reinstall_nothing():
     project = PYPROJECT["project"]
-    extras = [item for group in project["optional-dependencies"].values() for item in group]
+    groups = project["optional-dependencies"] | PYPROJECT["dependency-groups"]
+    extras = [item for group in groups.values() for item in group]
     names = {re.match(r"[\w-]+", item)[0] for item in project["dependencies"] + extras}
     assert names == set(PYPROJECT["tool"]["uv"]["exclude-dependencies"])
 
