@@ -1,7 +1,7 @@
 """Algorithm 1 as printed (Eqs. 4 to 12), with an option for each point that it leaves open."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +46,7 @@ class SpecShieldPaper(Defense):
     """Between detection rounds, a client's last verdict stands."""
 
     @model_validator(mode="after")
-    def _budget_is_solvable(self) -> SpecShieldPaper:
+    def _budget_is_solvable(self) -> Self:
         if self.budget:
             self.budget.epsilon(size=1)
         return self
