@@ -5,7 +5,6 @@ It needs root and iproute2, and for `degrade` vde-switch and vde-wirefilter.
 
 import ctypes
 import os
-import secrets
 import shutil
 import signal
 import subprocess
@@ -14,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from uuid import uuid4
 
 import psutil
 
@@ -44,7 +44,7 @@ def await_that(condition: Callable[[], object], what: str, seconds: float = PATI
 class Namespace:
     def __init__(self, folder: Path, name: str) -> None:
         self.name, self.folder = name, folder
-        self._id = f"hedgerow-{secrets.token_hex(4)}"
+        self._id = f"hedgerow-{uuid4().hex[:8]}"
         self._started: list[subprocess.Popen] = []
         _call("ip", "netns", "add", self._id)
 

@@ -90,6 +90,7 @@ def signalled(keys: Keys, folder: Path, number: int, within: float, log: Path) -
             assert not list(folder.glob(".*.partial"))
         yield moment(folder)
         keys["resume"] = "true"
+        within *= 1.05  # or a machine that has become busy would never get through a round
 
 
 def on_a_full_disk(keys: Keys, folder: Path, room: int, log: Path) -> Iterator[str]:

@@ -1,7 +1,10 @@
 import json
 import os
+import random
+import secrets
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.numpy
 from hypothesis import settings
@@ -11,6 +14,22 @@ os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _same_luck_every_time(monkeypatch):
+    """Secrets differ from draw to draw, but not from one run of a test to the next.
+
+    Set LUCK to any number to see whether a test holds under other draws.
+    """
+    import torch
+
+    luck = int(os.environ.get("LUCK", "0"))
+    stream = random.Random(luck)
+    monkeypatch.setattr(secrets, "token_bytes", lambda size=None: stream.randbytes(size or 32))
+    monkeypatch.setattr(secrets, "randbits", stream.getrandbits)
+    for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+        seed(luck)  # Flower's strategies and the tests' clients use the global generators
 
 
 class Finished:

@@ -1,17 +1,21 @@
 """A gossip federation in this process: real certificates and sockets, and a thread a site."""
 
+import secrets
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import safetensors.numpy
 import tomli_w
+from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Error, Message, RecordDict
 
 from hedgerow.client_app.peers import play_site
 from hedgerow.deploy import site as bundle
-from hedgerow.deploy.addresses import LOOPBACK, free_port
+from hedgerow.deploy.addresses import LOOPBACK
 from hedgerow.deploy.certificates import Authority, KeyPair, peer_name
 from hedgerow.deploy.files import AUTHORITY
 from hedgerow.deploy.roster import Member
@@ -23,14 +27,30 @@ from hedgerow.gossip.peers.transport import Credentials, Neighbour
 from hedgerow.server_app.peers import PeerDriver
 from hedgerow.server_app.session import complete
 
+_HELD = []
+
+
+def held_address():
+    """A port that nothing else is given, and at which only gRPC, which reuses it, can listen."""
+    _HELD.append(holder := socket.socket())
+    holder.bind((LOOPBACK, 0))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return f"{LOOPBACK}:{holder.getsockname()[1]}"
+
+
+def _repeatable_key(curve):
+    """A site's batches are drawn from its key."""
+    return ec.derive_private_key(secrets.randbits(256), curve)
+
 
 def enrol(authority, name="site"):
     """Return a new site as it knows itself, and as its neighbours know it."""
-    pair = KeyPair.new()
+    with patch.object(ec, "generate_private_key", _repeatable_key):
+        pair = KeyPair.new()
     certificate = authority.certify_site(pair.public, name)
     return (
         Credentials(authority.certificate, certificate, pair.private),
-        Neighbour(address=f"{LOOPBACK}:{free_port()}", peer_name=peer_name(pair.public)),
+        Neighbour(address=held_address(), peer_name=peer_name(pair.public)),
     )
 
 

@@ -5,8 +5,9 @@ import os
 import re
 import shutil
 import ssl
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPSConnection
+from pathlib import Path
 
 import httpx
 import pytest
@@ -55,7 +56,10 @@ def test_the_guide_trains_on_the_sites_own_tables(folder):
 
 
 def test_a_key_lies_only_in_its_own_private_file(folder):
-    files = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    files = {}
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with suppress(FileNotFoundError):  # the services are running
+            files[path] = path.read_bytes()
     keys = {
         path: re.search(rb"PRIVATE KEY-----\n(.*?)\n-", t, re.DOTALL) for path, t in files.items()
     }

@@ -2,13 +2,15 @@
 
 import json
 import re
+import runpy
 import subprocess
 
 import pytest
-from flwr.app import Message, RecordDict
+from flwr.app import Context, Message, RecordDict
 
 from benchmarks.flower import ROOT, flwr_run, private_flower
 from hedgerow import flower_private
+from hedgerow.server_app.grids.local import LocalGrid
 from tests.conftest import Finished, assert_same_gossip
 
 
@@ -56,16 +58,28 @@ def test_gossip_over_several_supernodes_equals_one_host(flwr, run, tmp_path):
     assert_same_gossip(Finished(tmp_path), run(keys))
 
 
-@pytest.mark.parametrize(
-    ("example", "attackers"), [("pytorch", 5), ("scikit-learn", 2), ("legacy", 2)]
-)
-def test_the_examples_learn_and_refuse_their_attackers(flwr, example, attackers):
-    log = flwr(flwr_run({}, supernodes=8, app=ROOT / "examples" / example))
+def last_result(log):
     *_, (accuracy, refused) = re.findall(r"accuracy (\S+), refused (\d+)", log) or [
         pytest.fail(log)
     ]
-    assert float(accuracy) > 0.8
-    assert int(refused) == attackers
+    return float(accuracy), int(refused)
+
+
+@pytest.mark.parametrize(
+    ("example", "attackers"), [("pytorch", 5), ("scikit-learn", 2), ("legacy", 2)]
+)
+def test_the_examples_learn_and_refuse_their_attackers(flwr, example, attackers, capsys):
+    folder = ROOT / "examples" / example
+    app = runpy.run_path(str(*folder.glob("*_app.py")))
+    grid = LocalGrid(app["client"], 8)
+    app["server"](grid, Context(grid.run.run_id, 1, {}, RecordDict(), {"rounds": 5}))
+    accuracy, refused = last_result(capsys.readouterr().out)
+    assert (accuracy > 0.8, refused) == (True, attackers)
+
+    # Here Flower draws the node ids, and so the probes: an honest client may be unlucky.
+    accuracy, refused = last_result(flwr(flwr_run({}, supernodes=8, app=folder)))
+    assert accuracy > 0.7
+    assert attackers <= refused < 8
 
 
 def test_a_failed_flwr_run_is_plain_to_see(flwr):

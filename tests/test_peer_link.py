@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.hosts import await_that
 from hedgerow.deploy.certificates import Authority
 from hedgerow.errors import HedgerowError
 from hedgerow.gossip.mail import NOTHING, Mail
-from hedgerow.gossip.peers import listener, mailbox
+from hedgerow.gossip.peers import courier, listener
 from hedgerow.gossip.peers.courier import dial
 from hedgerow.gossip.peers.link import WRONG_SIZE, PeerLink, Seat
 from hedgerow.gossip.peers.transport import HEADER, METHOD, SERVICE
@@ -160,7 +161,8 @@ def test_stalled_uploads_cannot_use_up_the_listeners_threads(nodes, link):
         over.set()
 
 
-def test_a_last_model_reaches_a_neighbour_that_starts_late(nodes):
+def test_a_last_model_reaches_a_neighbour_that_starts_late(nodes, monkeypatch):
+    monkeypatch.setattr(courier, "_LAST_TRIES_SECONDS", PATIENCE)
     model = torch.rand(1, 2**21)  # beyond gRPC's usual limit
     sent = Mail(model, torch.zeros(len(EDGES.senders), dtype=torch.long))
 
@@ -188,12 +190,15 @@ def test_a_site_that_is_behind_skips_to_its_neighbours_round(nodes, link):
     assert list(rounds) == [100]
 
 
-def test_a_site_that_reaches_nobody_says_why(nodes, monkeypatch):
-    monkeypatch.setattr(mailbox, "_ISOLATION", 2)
+def test_a_site_that_reaches_nobody_says_why(nodes):
     sent = Mail(torch.zeros(1, SIZE), torch.zeros(len(EDGES.senders), dtype=torch.long))
     expected = pytest.raises(HedgerowError, match=r"no neighbour was heard.*node 0: .*refused")
-    with expected, nodes.open(1, timeout=0.4) as alone:
-        alone.receive(5, sent)
+    with nodes.open(1) as alone:
+        alone._mailbox._timeout = 0.01  # the courier keeps its patience
+        alone.post(5, sent)
+        await_that(lambda: "refused" in str(alone._couriers[0].failure), "a refusal", PATIENCE)
+        with expected:
+            alone.gather(5)
 
 
 def test_a_port_in_use_is_an_error(nodes, link):

@@ -3,6 +3,7 @@
 import json
 import shutil
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -19,6 +20,8 @@ from tests.peers import Federation
 
 KEYS = {"mode": "gossip", "clients": 4, "topology.name": "complete", "model.name": "linear"}
 KEYS |= {"attack.name": "none", "rounds": 12, "report-every": 3, "device": "cpu"}
+TIMEOUT = {"peers.timeout": 3.0}
+"""For tests that must wait one out. A round takes some milliseconds."""
 
 
 @pytest.fixture
@@ -92,18 +95,21 @@ def test_a_site_that_crashes_is_asked_again_and_rejoins(federation, monkeypatch)
     finished = sites.run()
     assert not crashes
     assert finished.summary["site_rounds"] == dict.fromkeys(sites.names, 12)
-    assert finished.rounds[-1]["refused"].get("1", {}) == {}
+    # It lost some steps, so the rule may find its model poor. But all hear it, and it hears all.
+    last = finished.rounds[-1]
+    assert (last["offered"], last["failed_sites"]) == (dict.fromkeys("0123", 3 * 3), {})
+    assert not any("sent no model" in reasons for reasons in last["refused"].values())
 
 
 def test_two_halves_that_fell_out_of_step_come_together(federation, monkeypatch):
-    keys = {"rounds": 60, "report-every": 10, "defense.name": "fedavg", "peers.timeout": 1.5}
-    sites, step, healed = federation(keys), Nodes.step, threading.Event()
+    keys = {"rounds": 60, "report-every": 10, "defense.name": "fedavg", **TIMEOUT}
+    sites, step, healed = federation(keys), Nodes.step, threading.Barrier(4, timeout=60)
 
     def parted(nodes, number):
-        if nodes.nodes[0] == 0 and number == 31:
-            healed.set()
-        if nodes.nodes[0] >= 2 and number == 11:
-            healed.wait(60)
+        if number == (31 if nodes.nodes[0] < 2 else 11):
+            healed.wait()
+        if nodes.nodes[0] < 2 and number in range(31, 41):
+            time.sleep(0.1)  # or they might end the run before the others' threads wake
         step(nodes, number)
 
     monkeypatch.setattr(Nodes, "step", parted)
@@ -113,7 +119,7 @@ def test_two_halves_that_fell_out_of_step_come_together(federation, monkeypatch)
 
 
 def test_a_leg_that_runs_over_ends_early_and_the_next_goes_on(federation, monkeypatch):
-    sites, orders = federation({"rounds": 9}), PeerDriver._orders
+    sites, orders = federation({"rounds": 9, "defense.name": "fedavg"}), PeerDriver._orders
     monkeypatch.setattr(
         PeerDriver,
         "_orders",
@@ -129,7 +135,7 @@ def test_a_leg_that_runs_over_ends_early_and_the_next_goes_on(federation, monkey
 
 @pytest.mark.parametrize("fault", ["revoked", "offline", "silent"])
 def test_a_missing_site_does_not_stop_the_run(federation, fault):
-    sites, orders = federation({"peers.timeout": 1.0}), []
+    sites, orders = federation(TIMEOUT if fault == "silent" else {}), []
     if fault == "revoked":
         del sites.roster[3]
     elif fault == "offline":
@@ -162,7 +168,7 @@ def test_a_full_disk_at_most_sites_stops_the_run_and_it_resumes(federation, monk
 
 @pytest.mark.parametrize("harm", ["damaged", "gone"])
 def test_a_site_never_starts_afresh_unasked(federation, harm):
-    sites = federation({"rounds": 6, "peers.timeout": 1.0})
+    sites = federation({"rounds": 6, **TIMEOUT})
 
     def spoiled(serve, content):
         for file in sites.sites[0].state.glob("*/checkpoint.pt"):

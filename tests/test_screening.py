@@ -1,6 +1,6 @@
 """One bad reply among honest ones is dropped with a reason, and the round goes on."""
 
-import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -56,9 +56,12 @@ def test_a_bad_answer_to_either_half_of_a_probe_proves_nothing(fault, spoiled):
     assert verdicts.refused == {FIRST + 1: "gave no valid answer to its probe"}
 
 
-def test_a_late_reply_is_dropped():
+def test_a_late_reply_is_dropped(monkeypatch):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("hedgerow.server_app.grids.local.time", clock)
+
     def slow(model):
-        time.sleep(1.1)
+        clock.now += 1.1
         return model
 
     _, [verdicts] = Federation([step, slow]).train(averaging(), START, 1, timeout=1)

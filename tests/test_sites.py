@@ -67,7 +67,7 @@ class Federation(SynchronousGrid):
 def federation(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sites, "_POLL_SECONDS", 0.01)
-    monkeypatch.setattr(sites, "_LOOK_SECONDS", 0.001)
+    monkeypatch.setattr(sites, "_LOOK_SECONDS", 1e-9)
     federation = Federation(tmp_path)
     yield federation
     federation.online = set()
@@ -233,14 +233,21 @@ def test_a_reply_that_cannot_be_unpacked_costs_only_its_sender(federation, monke
     assert "unreadable" in line["refused"]["0"]
 
 
-def test_a_silent_site_costs_one_timeout_and_a_revoked_one_is_not_asked(federation):
+def test_a_silent_site_costs_one_timeout_and_a_revoked_one_is_not_asked(federation, monkeypatch):
+    def hasty(self, kind, client, content, timeout, send=sites.Sites.send):
+        """Only the silent site's time runs out, however slow the machine."""
+        expires = client == 0 and kind not in ("query.describe", "query.ping")
+        return send(self, kind, client, content, 0.01 if expires else timeout)
+
     def fail(name, message, reply):
-        if name == "e" and is_training(message, 2):
+        scores = name == "e" and message.metadata.message_type == "evaluate"
+        if scores and message.content["config"]["server-round"] == 2:
             federation.server.revoke("b")
         return None if name == "a" and message.metadata.message_type != "query.describe" else reply
 
     federation.tamper = fail
-    rounds = federation.train({"defense.name": "median", "rounds": 3, "timeout": 4.0}).rounds
+    monkeypatch.setattr(sites.Sites, "send", hasty)
+    rounds = federation.train({"defense.name": "median", "rounds": 3}).rounds
     asked = [message.metadata.message_type for name, message in federation.sent if name == "a"]
     assert asked == ["query.describe", "query.ready", "query.ping"]
     assert [line["admitted"] for line in rounds] == [[1, 2, 3, 4], [1, 2, 3, 4], [2, 3, 4]]
