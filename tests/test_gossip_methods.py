@@ -33,8 +33,8 @@ GOSSIP_RULES = [
 norm = np.linalg.norm
 
 
-def score(models, *_):
-    return models[..., 0].sigmoid()
+def score(layers, *_):
+    return layers[0][..., 0].sigmoid()
 
 
 def mix(name, models=MODELS, heard=HEARD, state=None, scorer=score, step=0.1, **options):
@@ -45,7 +45,7 @@ def mix(name, models=MODELS, heard=HEARD, state=None, scorer=score, step=0.1, **
 
 
 def lpe_tsr_paper(x, w):
-    scores = score(torch.tensor(x)).numpy()
+    scores = score([torch.tensor(x)]).numpy()
     kept = scores > scores.mean()
     return softmax(scores[kept] / 0.1) @ x[kept]
 
@@ -101,7 +101,7 @@ def test_among_good_neighbours_the_default_is_a_softmax_of_scores():
     level = MODELS.index_fill(1, torch.tensor(1), 1.0)  # so that nobody echoes the node's step
     result = mix("lpe-tsr", level, step=100.0).aggregate[0].numpy()
     models = level[SOURCES[0]]
-    assert result == pytest.approx(np.average(models, 0, WEIGHTS[0] * score(models).exp()))
+    assert result == pytest.approx(np.average(models, 0, WEIGHTS[0] * score([models]).exp()))
 
 
 def test_even_a_majority_moves_a_node_only_twenty_of_its_own_steps():
@@ -144,7 +144,8 @@ def test_rare_probes_go_blind_to_the_inputs_of_the_nodes_own_steps():
         step = torch.zeros(1, 400)
         step[0, :396] = (torch.randn(4, 3, generator=GENERATOR) @ inputs[:3]).flatten() / 100
         context = Context(number, step, LAYOUT, b"key", state=state)
-        moves, probes = probed_moves(pulls, torch.ones(1, 3), step, context)
+        layers = [pulls[..., span].clone() for span in LAYOUT.spans.values()]
+        moves, probes = probed_moves(layers, torch.ones(1, 3), step, context)
         state = {"probes": probes}
     (_, common, rare) = moves[0].norm(dim=2) / 8**0.5
     assert [common[0], *rare] == pytest.approx([1, 1, 1], abs=0.6)
@@ -157,7 +158,7 @@ def test_rare_probes_go_blind_to_the_inputs_of_the_nodes_own_steps():
 def test_ties_and_empty_neighbourhoods_leave_the_model_as_it_is(name, value, alone):
     heard = HEARD & (torch.arange(8) == 0) if alone else HEARD
     models = torch.full_like(MODELS, value)
-    outcome = mix(name, models, heard, scorer=lambda m, *_: torch.ones(m.shape[:2]), step=0.0)
+    outcome = mix(name, models, heard, scorer=lambda m, *_: torch.ones(m[0].shape[:2]), step=0.0)
     assert outcome.aggregate.numpy() == pytest.approx(value)
     assert all(tensor.isfinite().all() for tensor in outcome.state.values())
 
@@ -224,7 +225,7 @@ def test_the_search_ends_just_inside_what_a_rule_admits(multiple):
         return Outcome(view.mean.where(far, models), {"far": far & HOSTILE})
 
     inbox = Inbox(MODELS, range(10), SOURCES, HEARD & ~HOSTILE, WEIGHTS)
-    view = EdgeView(inbox, HOSTILE, None, None, None, rehearse)
+    view = EdgeView(inbox, HOSTILE, None, None, None, lambda: rehearse)
     pulls = (strongest_pull(view, "fixed") - view.mean) / usual_distance(view)
     reach = (pulls * torch.nn.functional.normalize(fixed_direction(view))).sum(dim=1)
     assert ((0.8 * multiple < reach) & (reach <= multiple)).all()
@@ -241,9 +242,10 @@ def test_a_rehearsal_on_the_same_sample_and_secret_foretells_the_round(monkeypat
 
     class Rehearsing(type(config.attack)):
         def per_receiver(self, view):
-            view.rehearse(view.relabel(view.mean))
+            rehearse = view.rehearsal()
+            rehearse(view.relabel(view.mean))
             models = super().per_receiver(view)
-            foretold.extend(view.rehearse(models).aggregate)
+            foretold.extend(rehearse(models).aggregate)
             return models
 
     protocol = config.protocol()

@@ -64,7 +64,8 @@ def test_local_scores_equal_plain_torch(measure):
     config = resolve({**SHORT, "model.name": "cnn", "device": "cpu"})
     task, nodes = config.task(), Nodes(config.protocol(), config.blocks()[0])
     models = 0.1 * torch.randn(2, 3, task.layout.size, generator=torch.Generator().manual_seed(0))
-    scores = nodes._score(np.array([0, 4]), 1, models, measure, 999, 1.0)
+    layers = [models[..., span] for span in task.layout.spans.values()]
+    scores = nodes._score(np.array([0, 4]), 1, layers, measure, 999, 1.0)
     module, shard = copy.deepcopy(task.module), task.shards[4]
     torch.nn.utils.vector_to_parameters(models[1, 2], module.parameters())
     logits, labels = module(task.train.inputs[shard]), task.train.labels[shard]

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from hedgerow.defenses.base import Outcome
 from hedgerow.defenses.inbox import Inbox
-from hedgerow.defenses.peer import pull_towards
+from hedgerow.defenses.peer import own_models, pull_towards
 from hedgerow.errors import HedgerowError
 from hedgerow.late import Tensor, torch
 from hedgerow.layout import Layout
@@ -95,15 +95,15 @@ class EdgeView:
     """Standard normal noise, with a row for each of the attackers' places."""
     relabel: Callable[[Tensor], Tensor]
     """Changes models so that they answer with the next class."""
-    rehearse: Callable[[Tensor], Outcome]
-    """What a copy of each receiver's rule and state does if the attackers send it this model."""
+    rehearsal: Callable[[], Callable[[Tensor], Outcome]]
+    """Copies each receiver's rule and state, to try what it does with the attackers' model."""
 
-    @property
+    @cached_property
     def own(self) -> Tensor:
         """The receiver's model."""
-        return self.honest.updates[self.honest.sources[:, 0]]
+        return own_models(self.honest)
 
-    @property
+    @cached_property
     def mean(self) -> Tensor:
         """Of the receiver and its honest neighbours."""
         return self.honest.average(self.honest.heard)

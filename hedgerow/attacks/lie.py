@@ -22,10 +22,8 @@ class Lie(Attack):
         others = neighbours(view.honest)
         count, attackers = others.sum(dim=1, keepdim=True), view.hostile.sum(dim=1, keepdim=True)
         mean = view.honest.average(others)
-        squares = (
-            view.honest.gather().sub_(mean[:, None]).masked_fill_(~others[..., None], 0).square_()
-        )
-        std = (squares.sum(dim=1) / (count - 1).clamp(min=1)).sqrt()
+        squares = view.honest.gather().sub_(mean[:, None]).square_()
+        std = (others[:, None].to(squares).bmm(squares)[:, 0] / (count - 1).clamp(min=1)).sqrt_()
         degree = count + attackers
         supporters = (degree + 1) // 2 - attackers
         hiding = torch.special.ndtri((1 - supporters / degree).clamp(min=0.5))

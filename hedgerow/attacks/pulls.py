@@ -19,7 +19,7 @@ _RANGE, _HALVINGS = 32, 4
 
 def usual_distance(view: EdgeView) -> Tensor:
     """A column of each receiver's median distance from its honest neighbours."""
-    return lower_median(distances_from_own(view.honest.gather()), neighbours(view.honest))
+    return lower_median(distances_from_own(view.honest), neighbours(view.honest))
 
 
 def fixed_direction(view: EdgeView) -> Tensor:
@@ -60,12 +60,12 @@ def strongest_pull(view: EdgeView, goal: Goal) -> Tensor:
     The pull is straight or sideways, whichever does more at an honest length. That length is
     then bisected: longer while the rule admits it, and shorter when it does not.
     """
-    own, mean, usual = view.own, view.mean, usual_distance(view)
+    own, mean, usual, rehearse = view.own, view.mean, usual_distance(view), view.rehearsal()
     straight = functional.normalize(GOALS[goal](view), dim=1)
     aside = functional.normalize(sideways(straight, own), dim=1)
 
     def attempt(models: Tensor) -> tuple[Tensor, Tensor]:
-        outcome = view.rehearse(models)
+        outcome = rehearse(models)
         harm = ((outcome.aggregate - own) * straight).sum(dim=1, keepdim=True)
         passed = view.hostile.clone()
         for places in outcome.refused.values():

@@ -6,6 +6,7 @@ the loss is steep, and a steady force does little harm. Elsewhere little resists
 honest neighbours exert little. So pulls are measured twice: plainly, and in those rare directions.
 """
 
+from collections.abc import Sequence
 from math import sqrt
 
 from hedgerow.defenses.base import Context
@@ -33,43 +34,42 @@ def allowances(
 ) -> tuple[Tensor, Tensor]:
     """Return the largest share of each place's weight that stays within bounds, and the new sums.
 
-    `moves` come from `probed_moves`, `others` are the neighbours kept, and `past` is the fading sum
-    of what was let in before.
+    `moves` come from `probed_moves` and are finite, `others` are the neighbours kept, and `past` is
+    the fading sum of what was let in before.
     """
     past, counted = _MEMORY * past, others.clone()
     counted[:, 0] = True
-    moves = moves.nan_to_num(0.0, 0.0, 0.0) * counted[..., None, None]
-    # Receivers x places x (this round, the sum) x (plain, rare).
-    along, before = (
-        torch.stack([torch.zeros_like(product), product], dim=2)
-        for product in ((past * moves).sum(dim=3), past.square().sum(dim=3))
-    )
-    square = moves.square().sum(dim=3)[:, :, None]
-    limits = _limits((before + 2 * along + square).clamp(min=0).sqrt(), others, tolerance)
+    # (This round, the sum) x (plain, rare) x receivers x places. With the places last, operations
+    # on these small tables are vectorised.
+    along, before, square = moves.new_zeros(3, 2, 2, *others.shape)
+    along[1] = linalg.vecdot(past, moves).permute(2, 0, 1).where(counted, 0.0)
+    before[1] = linalg.vector_norm(past, dim=3).square_().permute(2, 0, 1)
+    square[:] = linalg.vector_norm(moves, dim=3).square_().permute(2, 0, 1).where(counted, 0.0)
+    limits = _limits((before + 2 * along + square).clamp_(min=0).sqrt_(), others, tolerance)
     # The root of |past + share * move| = limit. A sum that is already past it may only shrink.
-    room = (limits.square() - before).clamp(min=0)
-    shares = ((along.square() + square * room).sqrt() - along) / square
-    shares = shares.nan_to_num(1.0).clamp(0, 1).amin(dim=(2, 3))
+    room = (limits.square() - before).clamp_(min=0)
+    shares = ((along.square() + square * room).sqrt_() - along) / square
+    shares = shares.nan_to_num_(1.0).clamp_(0, 1).amin(dim=(0, 1))
     shares[:, 0] = 1
-    return shares, past + shares[..., None, None] * moves
+    return shares, past.addcmul_((shares * counted)[..., None, None], moves)
 
 
 def _limits(lengths: Tensor, others: Tensor, tolerance: Tensor) -> Tensor:
     """A neighbour with hard data may pull harder, and its rare part may grow in proportion."""
-    others = others[..., None, None]
     sparseness = (_DENSE / others.sum(dim=1, keepdim=True)).clamp(1, _DENSE)
     # Attackers could lower the median by standing still, but not the node's own motion.
-    usual = lower_median(lengths, others).maximum(sparseness**2 * lengths[:, :1])
-    (plain, rare), (usual_plain, usual_rare) = lengths.split(1, dim=3), usual.split(1, dim=3)
-    longest = tolerance[..., None, None] * sparseness**2 * usual_plain
+    usual = lower_median(lengths, others).maximum(sparseness**2 * lengths[..., :1])
+    (plain, rare), (usual_plain, usual_rare) = lengths.unbind(1), usual.unbind(1)
+    longest = tolerance * sparseness**2 * usual_plain
     rare_share = lower_median(rare / plain, others).maximum(_LEAST_RARE_SHARE * sparseness**3)
     rarest = usual_rare.maximum(rare_share * plain.minimum(longest))
-    slack = lengths.new_tensor(_RARE_SLACK)[:, None]
-    return torch.cat([longest.expand_as(rarest), slack * rarest], dim=3)
+    for row, slack in zip(rarest, _RARE_SLACK, strict=True):
+        row *= slack
+    return torch.stack([longest.expand_as(rarest), rarest], dim=1)
 
 
 def probed_moves(
-    pulls: Tensor, shrink: Tensor, own_step: Tensor, context: Context
+    pulls: Sequence[Tensor], shrink: Tensor, own_step: Tensor, context: Context
 ) -> tuple[Tensor, Tensor]:
     """Return receivers x places x 2 x numbers, and the new probes.
 
@@ -79,38 +79,44 @@ def probed_moves(
         (slot.shape[0], slot.size // slot.shape[0]) if len(slot.shape) > 1 else (1, slot.size)
         for slot in context.layout.spans
     ]
-    sizes, inputs = [rows * columns for rows, columns in shapes], [shape[1] for shape in shapes]
+    outputs, inputs = ([shape[side] for shape in shapes] for side in (0, 1))
     generator = torch_generator(context.secret, "probes", context.round)
-    fresh = torch.randn(sum(inputs), 2 * _PROBES, generator=generator).to(pulls)
-    probes = fresh.repeat(len(pulls), 1, 1)
+    fresh = torch.randn(sum(inputs), 2 * _PROBES, generator=generator).to(own_step)
     if "probes" in context.state:
-        probes.mul_(sqrt(_RENEWAL)).add_(context.state["probes"], alpha=sqrt(1 - _RENEWAL))
+        probes = fresh.mul_(sqrt(_RENEWAL)).add(context.state["probes"], alpha=sqrt(1 - _RENEWAL))
+    else:
+        probes = fresh.repeat(len(own_step), 1, 1)
 
-    layers = []
-    for shape, pull, flat, probe in zip(
+    moves = own_step.new_empty(*shrink.shape, 2, sum(outputs), _PROBES)
+    for shape, pull, span, probe, into in zip(
         shapes,
-        pulls.split(sizes, 2),
-        own_step.split(sizes, 1),
+        pulls,
+        context.layout.spans.values(),
         probes.split(inputs, 1),
+        moves.transpose(2, 3).split(outputs, 2),
         strict=True,
     ):
-        step = flat.unflatten(1, shape)
+        step, kinds = own_step[:, span].view(-1, *shape), (len(pull), -1, shape[0], 2, _PROBES)
         # Measured first, since the rare probes are about to be made blind to this very step.
-        own = step @ probe
-        probe[..., _PROBES:] -= _spanned(step, probe[..., _PROBES:], context.round)
-        moves = (pull.reshape(len(pull), -1, shape[1]) @ probe).unflatten(1, (-1, shape[0]))
-        moves = moves * shrink[..., None, None] + (step @ probe)[:, None]
-        moves[:, 0] = own
-        layers.append(moves)
-    return torch.cat(layers, dim=2).unflatten(3, (2, -1)).transpose(2, 3).flatten(3), probes
+        own = step.bmm(probe)
+        _blind(probe, step, own, context.round)
+        pulled = pull.view(len(pull), -1, shape[1]).bmm(probe).view(kinds)
+        stepped = step.bmm(probe).view(kinds)
+        torch.addcmul(stepped, pulled, shrink[..., None, None, None], out=into)
+        into[:, :1] = own.view(kinds)
+    return moves.flatten(3), probes
 
 
-def _spanned(step: Tensor, probes: Tensor, turn: int) -> Tensor:
-    """The part of the probes that lies in the span of a step's rows, which are sums of inputs."""
+def _blind(probes: Tensor, step: Tensor, products: Tensor, turn: int) -> None:
+    """Take from the rare probes what lies in the span of a step's rows, which are sums of inputs.
+
+    `products` are those of the step with the probes.
+    """
     stride = -(-step.shape[1] // _ROWS)
-    rows = step[:, turn % stride :: stride]
-    rows = (rows / linalg.vector_norm(rows, dim=(1, 2), keepdim=True)).nan_to_num(0.0, 0.0, 0.0)
-    gram = rows @ rows.mT
+    rows, products = step[:, turn % stride :: stride], products[:, turn % stride :: stride]
+    norms = linalg.vector_norm(rows, dim=(1, 2), keepdim=True)
+    rows, products = ((part / norms).nan_to_num_(0.0, 0.0, 0.0) for part in (rows, products))
+    products[..., :_PROBES] = 0  # the plain probes stay as they are
+    gram = rows.bmm(rows.mT)
     gram.diagonal(dim1=1, dim2=2).add_(_RIDGE)
-    spanned: Tensor = rows.mT @ linalg.solve_ex(gram, rows @ probes).result
-    return spanned
+    probes -= rows.mT.bmm(linalg.solve_ex(gram, products).result)

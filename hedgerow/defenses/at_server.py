@@ -1,5 +1,6 @@
 """Lets a server use a rule that was made for a gossiping node."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -24,13 +25,14 @@ class AtServer(Defense):
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         def score(
-            models: torch.Tensor, measure: str, samples: int, fraction: float
+            layers: Sequence[torch.Tensor], measure: str, samples: int, fraction: float
         ) -> torch.Tensor:
             if context.evaluate is None:
                 raise HedgerowError(
                     f"{self.rule.name} scores models on data: give evaluate_trusted"
                 )
-            scores = models.new_tensor([list(map(context.evaluate, models[0]))])
+            rows = map(torch.cat, zip(*(layer[0] for layer in layers), strict=True))
+            scores = layers[0].new_tensor([list(map(context.evaluate, rows))])
             losses, accuracies = scores[..., 0], scores[..., 1]
             return (
                 accuracies.nan_to_num(0.0)

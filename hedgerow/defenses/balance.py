@@ -4,7 +4,13 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from hedgerow.defenses.base import Context, Local, Outcome
 from hedgerow.defenses.inbox import Inbox
-from hedgerow.defenses.peer import PeerDefense, blend_with_own, distances_from_own, neighbours
+from hedgerow.defenses.peer import (
+    PeerDefense,
+    blend_with_own,
+    distances_from_own,
+    neighbours,
+    own_models,
+)
 from hedgerow.late import linalg
 
 
@@ -18,8 +24,10 @@ class Balance(PeerDefense):
     own_share: float = Field(0.5, ge=0, lt=1)
 
     def mix(self, inbox: Inbox, context: Context, local: Local) -> Outcome:
-        models = inbox.gather()
         share = self.gamma * exp(-self.kappa * context.round / local.rounds)
-        near = distances_from_own(models) <= share * linalg.vector_norm(models[:, :1], dim=2)
+        near = (
+            distances_from_own(inbox)
+            <= share * linalg.vector_norm(own_models(inbox), dim=1)[:, None]
+        )
         mixed = blend_with_own(inbox, near & neighbours(inbox), self.own_share)
         return Outcome(mixed, {"far from the node's own model": ~near})

@@ -13,5 +13,5 @@ class ClippedGossip(PeerDefense):
     radius: PositiveFloat = 0.3
 
     def mix(self, inbox: Inbox, context: Context, local: Local) -> Outcome:
-        shrink = shrinkage(distances_from_own(inbox.gather()), self.radius)
+        shrink = shrinkage(distances_from_own(inbox), self.radius)
         return Outcome(pull_towards(inbox, inbox.weights * shrink))

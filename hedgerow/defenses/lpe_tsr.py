@@ -1,5 +1,6 @@
 """LPE-TSR with guards, since local accuracy is blind to scale and to the classes a node lacks."""
 
+from functools import reduce
 from math import sqrt
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -9,7 +10,14 @@ from hedgerow.defenses.base import Context, Local, Outcome
 from hedgerow.defenses.geometry import shrinkage
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.lpe_tsr_paper import LocalEvaluation
-from hedgerow.defenses.peer import lower_median, neighbours, pull_towards
+from hedgerow.defenses.peer import (
+    joint_norms,
+    layers_of,
+    lower_median,
+    neighbours,
+    own_models,
+    pull_towards,
+)
 from hedgerow.late import Tensor, functional, linalg, torch
 
 # In distances to the nearest or median neighbour, and in own steps, which nobody else sets.
@@ -45,14 +53,11 @@ class LpeTsr(LocalEvaluation):
     """How many times as hard as the median neighbour another may pull, while models score well."""
 
     def mix(self, inbox: Inbox, context: Context, local: Local) -> Outcome:
-        models, state, others = inbox.gather(), context.state, neighbours(inbox)
-        scores = local.score(models, "accuracy", self.samples, self.sample_fraction)
-        own = models[:, 0].clone()
-        pulls = models.sub_(own[:, None])
-        distances, size = (
-            linalg.vector_norm(pulls, dim=2),
-            linalg.vector_norm(own, dim=1, keepdim=True),
-        )
+        state, others, own = context.state, neighbours(inbox), own_models(inbox)
+        layers, spans = layers_of(inbox, context.layout), context.layout.spans.values()
+        scores = local.score(layers, "accuracy", self.samples, self.sample_fraction)
+        pulls = [layer.sub_(own[:, None, span]) for layer, span in zip(layers, spans, strict=True)]
+        distances, size = joint_norms(pulls), linalg.vector_norm(own, dim=1, keepdim=True)
 
         own_step = own - context.reference
         length = linalg.vector_norm(own_step, dim=1, keepdim=True).maximum(_SMALLEST_STEP * size)
@@ -79,10 +84,10 @@ class LpeTsr(LocalEvaluation):
         moves, probes = probed_moves(pulls, shrink, own_step, context)
         tolerance = 1 + (self.tolerance - 1) * lower_median(scores, kept) ** _CONFIDENCE
         allowed, moved = allowances(
-            moves / step[..., None, None],
+            moves.div_(step[..., None, None]).nan_to_num_(0.0, 0.0, 0.0),
             kept & others,
             tolerance,
-            state.get("moved", torch.zeros_like(moves)),
+            state["moved"] if "moved" in state else torch.zeros_like(moves),
         )
         damping = (1 - echo).clamp(_LEAST_DAMPING, 1)
         weights = inbox.weights * self.softmax(scores, kept) * allowed * damping
@@ -114,16 +119,16 @@ def _suspicions(
 
 
 def _leanings(
-    pulls: Tensor, distances: Tensor, own: Tensor, own_step: Tensor, near: Tensor
+    pulls: list[Tensor], distances: Tensor, own: Tensor, own_step: Tensor, near: Tensor
 ) -> Tensor:
     """Receivers x 2 x places: how much of a pull changes the norm, and echoes the own step.
 
     A steady pull in any fixed direction turns the model that way, and so comes to swell it.
     Honest neighbours did not take the node's latest step, so their pulls oppose that step.
     """
-    radial, echo = (
-        torch.stack([own, functional.normalize(own_step, dim=1)], dim=1) @ pulls.mT
-    ).unbind(1)
+    axes = torch.stack([own, functional.normalize(own_step, dim=1)], dim=1)
+    parts = axes.split([pull.shape[2] for pull in pulls], dim=2)
+    radial, echo = reduce(torch.add, map(torch.bmm, parts, (pull.mT for pull in pulls))).unbind(1)
     norms = (
         (own.square().sum(dim=1, keepdim=True) + 2 * radial + distances.square())
         .sqrt()

@@ -4,7 +4,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from hedgerow.defenses.base import Context, Local, Outcome
 from hedgerow.defenses.inbox import Inbox
-from hedgerow.defenses.peer import PeerDefense, neighbours
+from hedgerow.defenses.peer import PeerDefense, layers_of, neighbours
 from hedgerow.late import Tensor, torch
 
 
@@ -33,7 +33,7 @@ class LpeTsrPaper(LocalEvaluation):
 
     def mix(self, inbox: Inbox, context: Context, local: Local) -> Outcome:
         scores = local.score(
-            inbox.gather(), self.score, self.samples, self.sample_fraction
+            layers_of(inbox, context.layout), self.score, self.samples, self.sample_fraction
         ).double()
         counted = inbox.heard if self.threshold == "all" else neighbours(inbox)
         mean = scores.where(counted, 0.0).sum(dim=1, keepdim=True) / counted.sum(

@@ -1,12 +1,19 @@
 """What a gossiping node has that a server lacks: a model of its own, and data."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
+from functools import reduce
 from typing import ClassVar
 
 from hedgerow.defenses.base import Context, Defense, Local, Outcome
 from hedgerow.defenses.inbox import Inbox
+from hedgerow.defenses.sorting import sorted_rows
 from hedgerow.errors import HedgerowError
-from hedgerow.late import Tensor, torch
+from hedgerow.late import Tensor, linalg, torch
+from hedgerow.layout import Layout
+
+# Distances are summed over blocks of this many numbers, which stay in the cache.
+_BLOCK_NUMBERS = {"cpu": 2**20, "cuda": 2**27}
 
 
 class PeerDefense(Defense):
@@ -33,19 +40,35 @@ def neighbours(inbox: Inbox) -> Tensor:
     return heard
 
 
-def distances_from_own(models: Tensor) -> Tensor:
-    """Receivers x places. One too large for the models' type is infinite."""
-    distances: Tensor = torch.linalg.vector_norm(models - models[:, :1], dim=2)
-    return distances
+def own_models(inbox: Inbox) -> Tensor:
+    return inbox.updates.index_select(0, inbox.sources[:, 0])
+
+
+def layers_of(inbox: Inbox, layout: Layout) -> list[Tensor]:
+    """Receivers x places x numbers for each array, so that its products need no second copy."""
+    return [inbox.gather(span) for span in layout.spans.values()]
+
+
+def joint_norms(parts: Iterable[Tensor]) -> Tensor:
+    """The norms of vectors that come in parts. One too large for their type is infinite."""
+    squares = (linalg.vector_norm(part, dim=-1).square_() for part in parts)
+    return reduce(torch.add, squares).sqrt_()
+
+
+def distances_from_own(inbox: Inbox) -> Tensor:
+    """Receivers x places."""
+    width = max(1, _BLOCK_NUMBERS[inbox.updates.device.type] // inbox.sources.numel())
+    firsts = range(0, inbox.updates.shape[1], width)
+    blocks = (inbox.gather(slice(first, first + width)) for first in firsts)
+    return joint_norms(block.sub_(block[:, :1].clone()) for block in blocks)
 
 
 def lower_median(values: Tensor, counted: Tensor) -> Tensor:
-    """A column of each row's lower median over the places counted; zero where none is."""
-    return (
-        values.masked_fill(~counted, torch.nan)
-        .nanmedian(dim=1, keepdim=True)
-        .values.nan_to_num(0.0)
-    )
+    """Along the last dimension, over the places counted that are numbers; zero where none is."""
+    skipped = values.isnan().logical_or_(~counted)
+    middle = (values.shape[-1] - 1 - skipped.sum(dim=-1, keepdim=True)) >> 1
+    ordered = sorted_rows(values.masked_fill(skipped, torch.inf))
+    return ordered.gather(-1, middle.clamp(min=0)).masked_fill_(middle < 0, 0).nan_to_num_()
 
 
 def blend_with_own(inbox: Inbox, kept: Tensor, own_share: float) -> Tensor:

@@ -2,7 +2,13 @@ from pydantic import Field, PositiveInt
 
 from hedgerow.defenses.base import Context, Local, Outcome, share_of
 from hedgerow.defenses.inbox import Inbox, ranks
-from hedgerow.defenses.peer import PeerDefense, blend_with_own, distances_from_own, neighbours
+from hedgerow.defenses.peer import (
+    PeerDefense,
+    blend_with_own,
+    distances_from_own,
+    layers_of,
+    neighbours,
+)
 
 
 class Ubar(PeerDefense):
@@ -14,10 +20,10 @@ class Ubar(PeerDefense):
     samples: PositiveInt = 32
 
     def mix(self, inbox: Inbox, context: Context, local: Local) -> Outcome:
-        models, others = inbox.gather(), neighbours(inbox)
+        others = neighbours(inbox)
         length = share_of(others.sum(dim=1, keepdim=True), self.shortlist).clamp(min=1)
-        near = others & (ranks(distances_from_own(models), others) < length)
-        scores = local.score(models, "loss", self.samples, 1.0)
+        near = others & (ranks(distances_from_own(inbox), others) < length)
+        scores = local.score(layers_of(inbox, context.layout), "loss", self.samples, 1.0)
         # The best on the shortlist is among the good ones if there are any, and is kept if not.
         kept = near & ((scores >= scores[:, :1]) | (ranks(-scores, near) == 0))
         return Outcome(

@@ -1,8 +1,7 @@
 """The attackers of a gossip run. They hold no data, and craft a model for each receiver."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -46,9 +45,6 @@ class Adversary:
         self._edges = torch.from_numpy(
             np.intersect1d(np.flatnonzero(network.hostile), network.into(victims))
         ).to(task.device)
-        labels = task.train.labels.cpu().numpy()
-        held = [np.bincount(labels[shard], minlength=task.classes) > 0 for shard in task.shards]
-        self._held = torch.from_numpy(np.array(held)).to(task.device)
 
     def forge(self, number: int, honest: Mail) -> Mail:
         """Return what the attackers send, having seen what the honest nodes send."""
@@ -72,7 +68,7 @@ class Adversary:
                 own_class_biases=partial(self._own_class_biases, group),
                 noise=partial(self._noise, group, draw),
                 relabel=self._relabel,
-                rehearse=partial(self._rehearse, group, number, inbox),
+                rehearsal=partial(self._rehearsal, group, number, inbox),
             )
             # At rest, attackers pass on the mean, as an honest node without data would.
             active = self._attack.is_active(number)
@@ -86,19 +82,22 @@ class Adversary:
             count += len(models)
         return Mail(torch.cat(forged), rows)
 
-    def _rehearse(self, group: Group, number: int, honest: Inbox, models: Tensor) -> Outcome:
+    def _rehearsal(self, group: Group, number: int, honest: Inbox) -> Callable[[Tensor], Outcome]:
         if self._nodes is None:
             raise HedgerowError(f"{self._attack.name} needs all honest nodes on its own host")
-        updates = torch.cat([honest.updates, models])
-        rows = torch.arange(len(honest.updates), len(updates), device=models.device)
-        inbox = replace(
-            honest,
-            updates=updates,
-            clients=range(len(updates)),
-            sources=rows[:, None].where(group.hostile, honest.sources),
-            heard=honest.heard | group.hostile,
-        )
-        return self._nodes.rehearse(group, number, inbox)
+        rule = self._nodes.rehearsal(group, number)
+        # Only what this group hears, or the work would grow with the square of the graph.
+        heard, sources = honest.sources.unique(return_inverse=True)
+        pool = honest.updates.index_select(0, heard)
+        rows = torch.arange(len(pool), len(pool) + len(sources), device=pool.device)
+        tables = rows[:, None].where(group.hostile, sources), honest.heard | group.hostile
+
+        def rehearse(models: Tensor) -> Outcome:
+            updates = torch.cat([pool, models])
+            with torch.inference_mode():
+                return rule(Inbox(updates, range(len(updates)), *tables, honest.weights))
+
+        return rehearse
 
     def _relabel(self, models: Tensor) -> Tensor:
         models = models.clone()
@@ -108,6 +107,13 @@ class Adversary:
 
     def _noise(self, group: Group, draw: Callable[[], Tensor]) -> Tensor:
         return draw()[torch.searchsorted(self._edges, group.edges[group.hostile])]
+
+    @cached_property
+    def _held(self) -> Tensor:
+        """Honest nodes x classes: whether the node has an example of the class."""
+        task, labels = self._task, self._task.train.labels.cpu().numpy()
+        held = [np.bincount(labels[shard], minlength=task.classes) > 0 for shard in task.shards]
+        return torch.from_numpy(np.array(held)).to(task.device)
 
     def _own_class_biases(self, group: Group) -> Tensor:
         """For each receiver, the change of weights that adds one to the logits of its classes."""

@@ -25,7 +25,8 @@ class Mail:
         rows = self.rows.where(
             self.rows != NOTHING, other.rows + len(self.models) * (other.rows != NOTHING)
         )
-        return Mail(torch.cat([self.models, other.models]), rows, {**other.dropped, **self.dropped})
+        models = torch.cat([self.models, other.models]) if len(other.models) else self.models
+        return Mail(models, rows, {**other.dropped, **self.dropped})
 
     def screened(self) -> "Mail":
         """Drop the models that are not finite."""

@@ -66,8 +66,8 @@ class Network:
             members[widths[self.edges.places[node]]].append(node)
         hostile, groups = self.hostile, []
         for width, alike in members.items():
-            size = max(1, _GROUP_NUMBERS[device.type] // (width * model_size))
-            for receivers in np.split(np.array(alike), range(size, len(alike), size)):
+            most = max(1, _GROUP_NUMBERS[device.type] // (width * model_size))
+            for receivers in np.array_split(np.array(alike), -(-len(alike) // most)):
                 real = np.arange(width) < self.edges.places[receivers, None]
                 ids = self.edges.own[receivers, None] + np.arange(width) * real
                 weights = (self.edges.weights[ids] * real).astype(np.float32)

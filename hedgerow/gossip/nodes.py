@@ -1,6 +1,7 @@
 """A host's honest nodes. Each has its own model and data, and aggregates for itself."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -13,7 +14,7 @@ from hedgerow.errors import ConditionError
 from hedgerow.gossip.mail import MISSING, NOTHING, Mail
 from hedgerow.gossip.network import Group, Network
 from hedgerow.gossip.sampler import Sampler
-from hedgerow.late import Tensor, functional, torch
+from hedgerow.late import Tensor, torch
 from hedgerow.seeds import simulation_secret
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.sgd import Sgd, StepSettings
@@ -62,7 +63,7 @@ class Progress:
 
     models: Tensor
     previous: Tensor
-    """The models before their latest local step."""
+    """The models before their latest local step, until they are mixed, and then `models` itself."""
     stepped: int = 0
     """The round of that step."""
     memory: dict[int, dict[str, Tensor]] = field(default_factory=dict)
@@ -77,7 +78,7 @@ class Nodes:
         self.nodes = nodes
         self.groups = network.groups(nodes.tolist(), task.layout.size, task.device)
         self._shards = np.searchsorted(network.honest, nodes)
-        self._members = [np.searchsorted(nodes, group.nodes) for group in self.groups]
+        self._members = [self._members_of(group) for group in self.groups]
         self._sampler = Sampler(task, protocol.seed)
         self._sgd = Sgd(task, protocol.train, protocol.dro)
         self._forward = task.classifier.forward(depth=2)
@@ -117,9 +118,14 @@ class Nodes:
         """Let each node aggregate its own model with those that reached it (Eq. 6)."""
         mail = self.outgoing().over(incoming.screened())
         mixed = torch.empty_like(self.progress.models)
-        for index, members in enumerate(self._members):
-            mixed[members] = self._mix_group(index, number, mail)
-        self.progress.models = mixed
+        with torch.inference_mode():  # a rule is hundreds of small operations, each now cheaper
+            for index, members in enumerate(self._members):
+                mixed.index_copy_(0, members, self._mix_group(index, number, mail))
+        self.progress.models = self.progress.previous = mixed
+
+    def _members_of(self, group: Group) -> Tensor:
+        """The rows of a group's nodes."""
+        return torch.from_numpy(np.searchsorted(self.nodes, group.nodes)).to(group.edges.device)
 
     def _mix_group(self, index: int, number: int, mail: Mail) -> Tensor:
         protocol, group, members = self._protocol, self.groups[index], self._members[index]
@@ -128,7 +134,7 @@ class Nodes:
         inbox = Inbox(
             mail.models, range(len(mail.models)), sources.clamp(min=0), heard, group.weights
         )
-        context = self._context(group, number, self.progress.memory.get(index, {}))
+        context = self._context(group, members, number, self.progress.memory.get(index, {}))
         outcome = protocol.defense(inbox, context)
         self.progress.memory[index] = dict(outcome.state)
 
@@ -153,29 +159,30 @@ class Nodes:
             uncounted = uncounted & ~counted
         return aggregate
 
-    def rehearse(self, group: Group, number: int, inbox: Inbox) -> Outcome:
-        """Let simulated attackers try an inbox on these receivers' rule, and keep no trace.
+    def rehearsal(self, group: Group, number: int) -> Callable[[Inbox], Outcome]:
+        """Let simulated attackers try inboxes on these receivers' rule, and keep no trace.
 
         The rule has another secret and scores on another sample, so it foretells no random draw.
         """
         parts = defaultdict(list)
         for index, memory in sorted(self.progress.memory.items()):
-            if self.groups[index].width == group.width:
-                rows = np.flatnonzero(np.isin(self.groups[index].nodes, group.nodes))
+            held = self.groups[index]
+            if held.width == group.width and (rows := np.isin(held.nodes, group.nodes)).any():
                 for name, tensor in memory.items():
-                    parts[name].append(tensor[rows])
+                    parts[name].append(tensor[np.flatnonzero(rows)])
         state = {name: torch.cat(pieces) for name, pieces in parts.items()}
-        context = replace(self._context(group, number, state, "rehearsal"), secret=b"")
-        return self._protocol.defense(inbox, context)
+        context = self._context(group, self._members_of(group), number, state, "rehearsal")
+        return partial(self._protocol.defense, context=replace(context, secret=b""))
 
     def _context(
-        self, group: Group, number: int, state: State, sample: str = "verification"
+        self, group: Group, members: Tensor, number: int, state: State, sample: str = "verification"
     ) -> Context:
-        protocol, members = self._protocol, np.searchsorted(self.nodes, group.nodes)
-        score = partial(self._score, self._shards[members], number, sample=sample)
+        protocol = self._protocol
+        shards = np.searchsorted(protocol.network.honest, group.nodes)
+        score = partial(self._score, shards, number, sample=sample)
         return Context(
             number,
-            self.progress.previous[members],
+            self.progress.previous.index_select(0, members),
             protocol.task.layout,
             self._secret,
             state=state,
@@ -198,7 +205,7 @@ class Nodes:
         self,
         shards: Indices,
         number: int,
-        models: Tensor,
+        layers: Sequence[Tensor],
         measure: Measure,
         samples: int,
         fraction: float,
@@ -209,16 +216,20 @@ class Nodes:
         # A neighbour's weights are tried with the node's own running statistics.
         members, private = np.searchsorted(self._shards, shards), self.progress.private
         own = {name: private[name][members][:, None] for name in task.classifier.statistics}
-        logits = self._forward(task.parameters(models) | own, task.inputs_at(rows)[:, None])
+        weights = {
+            slot.name: layer.view(layer.shape[:2] + slot.shape)
+            for slot, layer in zip(task.layout.spans, layers, strict=True)
+        }
+        logits = self._forward(weights | own, task.inputs_at(rows)[:, None])
         labels = task.train.labels[rows][:, None]
         if measure == "loss":
             losses = example_losses(logits, labels.expand(logits.shape[:-1]))
             losses = losses.nan_to_num(_WORST_LOSS).clamp(max=_WORST_LOSS)
             return -(losses * shares[:, None]).sum(dim=2)
-        # An answer is right if no other logit reaches the label's. `argmax` is five times slower.
+        # An answer is right if all other logits are below the label's. `argmax` is far slower.
         by_class = logits.mT
-        marks = functional.one_hot(labels, task.classes).mT.contiguous().to(logits)
-        reaching = by_class.ge_((by_class * marks).sum(dim=2, keepdim=True)).sum(dim=2)
+        labelled = by_class.gather(2, labels[:, None].expand(-1, logits.shape[1], -1, -1))
+        right = by_class.lt_(labelled).sum(dim=2).eq_(task.classes - 1)
         # Counted in whole examples, so that equal accuracies are exactly equal.
         drawn = (shares[:, None] > 0).to(logits)
-        return (reaching.eq_(1) * drawn).sum(dim=2) / drawn.sum(dim=2)
+        return right.mul_(drawn).sum(dim=2) / drawn.sum(dim=2)

@@ -68,18 +68,17 @@ def write_progress(nodes: Nodes) -> ArrayRecord:
             parts[f"{nodes.groups[index].width}/{name}"].append(tensor)
     tensors = {name: torch.cat(pieces) for name, pieces in parts.items()}
     tensors |= {PRIVATE + name: stack for name, stack in progress.private.items()}
-    tensors |= {
-        MODELS: progress.models,
-        _PREVIOUS: progress.previous,
-        _STEPPED: torch.tensor(progress.stepped),
-    }
+    tensors |= {MODELS: progress.models, _STEPPED: torch.tensor(progress.stepped)}
+    if progress.previous is not progress.models:
+        tensors[_PREVIOUS] = progress.previous
     return from_tensors(tensors)
 
 
 def read_progress(record: ArrayRecord, nodes: Nodes) -> Progress:
     device = nodes.progress.models.device
     tensors = {name: tensor.to(device) for name, tensor in to_tensors(record).items()}
-    progress = Progress(tensors.pop(MODELS), tensors.pop(_PREVIOUS), int(tensors.pop(_STEPPED)))
+    models = tensors.pop(MODELS)
+    progress = Progress(models, tensors.pop(_PREVIOUS, models), int(tensors.pop(_STEPPED)))
     for key, tensor in tensors.items():
         width, _, name = key.partition("/")
         if key.startswith(PRIVATE):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hedgerow.client_app import blocks
+from hedgerow.defenses.peer import joint_norms
 from hedgerow.errors import HedgerowError, quote
 from hedgerow.experiments.config import GossipConfig
 from hedgerow.experiments.run_folder import Checkpoint
@@ -56,9 +57,7 @@ class GossipDriver:
             raise HedgerowError("cannot resume: the graph is not the one that the run began on")
         first = last.round + 1
         end = min(last.round + self._config.span, self._config.rounds)
-        self._progress = [
-            {k: v.numpy() for k, v in last.state[i].items()} for i in range(len(self._blocks))
-        ]
+        self._progress = self._progress_in(last)
         self._refusals = defaultdict(lambda: np.zeros_like(self._network.edges.senders))
         self._failures = {}
         if len(self._blocks) == 1:
@@ -71,9 +70,21 @@ class GossipDriver:
         return checkpoint, self._scores(checkpoint) | self._verdicts(end - last.round)
 
     def models(self, checkpoint: Checkpoint) -> Tensor:
+        return torch.from_numpy(self._vectors(checkpoint)).to(self._task.device)
+
+    def _vectors(self, checkpoint: Checkpoint) -> NDArray[Any]:
         stacks = [checkpoint.model[slot.name] for slot in self._task.layout.spans]
-        flat = np.hstack([stack.reshape(len(stack), -1) for stack in stacks])
-        return torch.from_numpy(flat).to(self._task.device)
+        return np.hstack([stack.reshape(len(stack), -1) for stack in stacks])
+
+    def _progress_in(self, checkpoint: Checkpoint) -> list[Arrays]:
+        """Empty for a block that has yet to play."""
+        ends = np.cumsum([len(nodes) for nodes in self._blocks])
+        progress: list[Arrays] = []
+        for block, models in enumerate(np.split(self._vectors(checkpoint), ends[:-1])):
+            # Checkpoints of earlier releases hold tensors.
+            rest = {name: np.asarray(values) for name, values in checkpoint.state[block].items()}
+            progress.append(rest and rest | {wire.MODELS: models})
+        return progress
 
     def _run(self, first: int, last: int, mail: dict[str, Array] | None) -> dict[str, Array]:
         """Have every block play on, and return the models that its nodes send next."""
@@ -160,7 +171,8 @@ class GossipDriver:
                 ]
             )
         state = {
-            i: {k: torch.tensor(v) for k, v in block.items()} for i, block in enumerate(progress)
+            index: {name: array for name, array in block.items() if name != wire.MODELS}
+            for index, block in enumerate(progress)
         }
         return Checkpoint(
             number, {**model, "nodes": self._network.honest}, b"", {**state, "graph": self._graph}
@@ -172,7 +184,7 @@ class GossipDriver:
         return {
             "accuracy": float(accuracies.mean()),
             "worst_accuracy": float(accuracies.min()),
-            "disagreement": float(models.double().var(dim=0, correction=0).sum().sqrt()),
+            "disagreement": _disagreement(models),
         }
 
     def _verdicts(self, rounds: int) -> dict[str, Any]:
@@ -194,6 +206,12 @@ class GossipDriver:
             "refused": dict(sorted(refused.items())),
             "failed_hosts": self._failures,
         }
+
+
+def _disagreement(models: Tensor) -> float:
+    """The RMS distance from the mean model: in float64, where nothing overflows, by blocks."""
+    blocks = (block.double() for block in models.split(max(1, 2**18 // len(models)), dim=1))
+    return float(joint_norms((b - b.mean(dim=0)).flatten() for b in blocks)) / len(models) ** 0.5
 
 
 def _statistic(progress: ArrayRecord, slot: Slot, nodes: int) -> NDArray[Any]:
