@@ -94,8 +94,7 @@ class Adversary:
 
         def rehearse(models: Tensor) -> Outcome:
             updates = torch.cat([pool, models])
-            with torch.inference_mode():
-                return rule(Inbox(updates, range(len(updates)), *tables, honest.weights))
+            return rule(Inbox(updates, range(len(updates)), *tables, honest.weights))
 
         return rehearse
 

@@ -118,9 +118,8 @@ class Nodes:
         """Let each node aggregate its own model with those that reached it (Eq. 6)."""
         mail = self.outgoing().over(incoming.screened())
         mixed = torch.empty_like(self.progress.models)
-        with torch.inference_mode():  # a rule is hundreds of small operations, each now cheaper
-            for index, members in enumerate(self._members):
-                mixed.index_copy_(0, members, self._mix_group(index, number, mail))
+        for index, members in enumerate(self._members):
+            mixed.index_copy_(0, members, self._mix_group(index, number, mail))
         self.progress.models = self.progress.previous = mixed
 
     def _members_of(self, group: Group) -> Tensor:
