@@ -6,8 +6,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hedgerow.late import torch
 
@@ -22,6 +23,18 @@ def on_each_core(
     cores = torch.get_num_threads()  # one inside a worker, so that nested calls cannot deadlock
     spread = device.type == "cpu" and cores > 1 and len(pieces) > 1
     return (_workers(cores, os.getpid()).map if spread else map)(work, pieces)
+
+
+def serial_blas() -> AbstractContextManager[object]:
+    """For work that calls NumPy's BLAS, whose own threads would compete with ours and torch's."""
+    return _blas().limit(limits=1) if torch.get_num_threads() > 1 else nullcontext()
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(internal_api="openblas")
 
 
 @cache

@@ -185,7 +185,7 @@ def test_recess_tests_each_client_with_its_own_update_and_keeps_trust():
     gains = torch.tensor([[1.0], [2.0], [-0.2]])
 
     def ask(clients, models):
-        tests = models - torch.tensor(REFERENCE)
+        tests = torch.stack([*models]) - torch.tensor(REFERENCE)
         assert torch.cosine_similarity(tests, updates[clients]).numpy() == pytest.approx(0.95)
         assert tests.norm(dim=1).numpy() == pytest.approx(unit)
         return gains[clients] * tests, [True] * len(clients)
@@ -194,6 +194,21 @@ def test_recess_tests_each_client_with_its_own_update_and_keeps_trust():
     assert first.aggregate[0].numpy() == pytest.approx(softmax([1.1, 1.05, 0.5]) @ UPDATES[:3])
     gains[2] = -0.1
     assert refused_by(apply("recess", updates, {"ask": ask, "state": first.state})) == {2}
+
+
+def test_recess_reaches_the_same_trust_when_it_tests_a_few_clients_at_a_time(monkeypatch):
+    batches = []
+
+    def ask(clients, models):
+        batches.append(list(clients))
+        tests = torch.stack([*models]) - torch.tensor(REFERENCE)
+        return tests * (1 + torch.tensor(clients))[:, None], [True] * len(clients)
+
+    together = apply("recess", UPDATES, {"ask": ask})
+    monkeypatch.setattr("hedgerow.defenses.recess._BATCH_NUMBERS", 1)
+    apart = apply("recess", UPDATES, {"ask": ask})
+    assert list(map(len, batches)) == [15, *[2] * 7, 1]
+    assert apart.aggregate.numpy() == pytest.approx(together.aggregate.numpy())
 
 
 def stepped(name, **options):

@@ -7,9 +7,12 @@ from flwr.serverapp.strategy.multikrum import select_multikrum
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import trim_mean
+from sklearn.cluster import MeanShift, estimate_bandwidth
 
 from hedgerow.defenses import DEFENSES, Context, Inbox
+from hedgerow.defenses.mean_shift import mean_shift
 from hedgerow.defenses.sorting import sorted_rows
+from hedgerow.defenses.steps import STEPS
 from hedgerow.errors import ConditionError, HedgerowError
 from tests.federation import content, judge, refused_by
 
@@ -89,3 +92,50 @@ def test_the_oracle_averages_the_honest_and_must_be_told():
     assert (outcome.aggregate.item(), refused_by(outcome)) == (pytest.approx(2), {1})
     with pytest.raises(HedgerowError, match="must be told"):
         aggregate("oracle", updates)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-25, 1e25])
+def test_arithmetic_over_many_blocks_agrees_with_float64(scale):
+    generator = torch.Generator().manual_seed(0)
+    updates = scale * torch.randn(9, 150_001, generator=generator)
+    updates[8] = updates[7]  # colluders
+    inbox, wide = Inbox.at_server(updates), updates.double()
+    gram, factors = wide @ wide.T, torch.rand(9, generator=generator)
+
+    def close(found, expected, digits):
+        return (found - expected).abs().max() <= 10**-digits * expected.abs().max()
+
+    assert close(inbox.gram()[0], gram, 12)
+    assert close(inbox.gram(rough=True)[0], gram, 5)
+    assert close(inbox.project(updates[0]), gram[0], 12)
+    assert close(inbox.distances()[0], torch.cdist(wide, wide).square(), 10)
+    for used in (factors, factors * (torch.arange(9) == 4)):
+        assert close(inbox.combine(used)[0], used.double() @ wide, 5)
+    part = inbox.only(inbox.sources > 2)
+    assert close(part.combine(factors[3:])[0], factors[3:].double() @ wide[3:], 5)
+    assert close(part.middle_mean(torch.tensor([1]))[0], wide[3:].sort(0).values[1:-1].mean(0), 5)
+    if scale >= 1:
+        assert close(inbox.norms(), wide.norm(dim=1), 5)
+        assert close(inbox.norms(updates[0]), (wide - wide[0]).norm(dim=1), 5)
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_step_writes_over_the_updates_only_if_they_are_disposable(name):
+    original = torch.randn(11, 60_000, generator=torch.Generator().manual_seed(0))
+    updates, context = original.clone(), Context(1, None, None, b"")
+    apart, _ = STEPS[name]()(Inbox.at_server(updates), context)
+    assert torch.equal(updates, original)
+    over, _ = STEPS[name]()(Inbox.at_server(updates, disposable=True), context)
+    assert over.updates.data_ptr() == updates.data_ptr()
+    assert torch.equal(over.updates, apart.updates)
+
+
+@pytest.mark.parametrize("count", [4, 7, 20, 50, 160])
+@pytest.mark.parametrize("seed", range(4))
+def test_mean_shift_labels_as_scikit_learn_does(count, seed):
+    generator = np.random.default_rng(seed)
+    points = generator.normal(size=(count, 3)) + generator.integers(3, size=(count, 1)) * 2 * seed
+    points[: count // 4] = points[0]
+    bandwidth = estimate_bandwidth(points, quantile=0.5) or 1e-6
+    expected = MeanShift(bandwidth=bandwidth, bin_seeding=count > 100).fit_predict(points)
+    assert mean_shift(points).tolist() == expected.tolist()

@@ -30,9 +30,10 @@ class Local:
     """What a gossiping node has that a server lacks."""
 
     rounds: int
-    score: Callable[[Tensor, Measure, int, float], Tensor]
-    """Scores receivers x places x d models, higher for better, on a fresh sample of each
-    receiver's data: so many examples, or such a share of them if that is fewer."""
+    score: Callable[[Sequence[Tensor], Measure, int, float], Tensor]
+    """Scores models, given as receivers x places x numbers for each array, on a fresh sample of
+    each receiver's data: so many examples, or such a share of them if that is fewer. Higher is
+    better."""
 
 
 def _cannot_ask(clients: Sequence[int], models: Iterable[Tensor]) -> tuple[Tensor, list[bool]]:

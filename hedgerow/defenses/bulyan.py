@@ -1,6 +1,7 @@
+import numpy as np
+
 from hedgerow.defenses.base import AssumesAttackers, Context, Outcome
 from hedgerow.defenses.inbox import Inbox
-from hedgerow.defenses.krum import krum_ranks
 from hedgerow.late import Tensor, torch
 
 
@@ -31,8 +32,11 @@ class Bulyan(AssumesAttackers):
 
     def select(self, inbox: Inbox, context: Context, assumed: int) -> Tensor:
         """Mark n - 2f places, scoring afresh after each."""
-        distances, pool = inbox.distances(), inbox.heard.clone()
-        for left in range(pool.shape[1], 2 * assumed, -1):
-            spared = inbox.sources.new_tensor([min(assumed, left - 3)])  # keeps one neighbour
-            pool &= krum_ranks(distances.clone(), pool, spared) != 0
-        return ~pool
+        # On the host, since each of the many small steps waits for the last.
+        distances, pool = inbox.distances()[0].cpu().numpy(), inbox.heard[0].cpu().numpy().copy()
+        while len(left := np.flatnonzero(pool)) > 2 * assumed:
+            nearest = np.sort(distances[left][:, left])
+            # Each is its own nearest, at distance zero. At least one neighbour counts.
+            scores = nearest[:, : max(len(left) - assumed - 1, 2)].sum(axis=1)
+            pool[left[scores.argmin()]] = False
+        return torch.from_numpy(~pool[None]).to(inbox.heard)

@@ -15,9 +15,10 @@ class CenteredClipping(Defense):
     iterations: PositiveInt = 1
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
-        centre = context.state.get("centre", torch.zeros_like(context.reference)).to(inbox.updates)
+        last = context.state.get("centre")
+        centre = (torch.zeros_like(context.reference) if last is None else last).to(inbox.updates)
         for _ in range(self.iterations):
             distances = inbox.norms(centre)
             shares = shrinkage(distances, self.radius or distances.median()) / len(distances)
-            centre = float(1 - shares.sum()) * centre + inbox.combine(shares)[0]
+            centre = inbox.combine(shares)[0].add_(centre, alpha=float(1 - shares.sum()))
         return Outcome(centre[None], state={"centre": centre})

@@ -4,6 +4,7 @@ from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.geometry import OVERSIZED, cosines, gram_of, oversized
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.late import Tensor, torch
+from hedgerow.memory import empty_rows
 
 
 class FoolsGold(Defense):
@@ -15,12 +16,13 @@ class FoolsGold(Defense):
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         huge, state = oversized(inbox.norms()), dict(context.state)
-        for client, update, skipped in zip(
-            inbox.clients, inbox.updates, huge.tolist(), strict=True
-        ):
-            past = state.get(client, torch.zeros(())).to(update)
-            state[client] = past + update * (not skipped)
-        sums = torch.stack([state[client] for client in inbox.clients])
+        sums, nothing = empty_rows(len(huge), inbox.updates), torch.zeros(())
+        # A row that is kept as a view keeps all of `sums` alive, until all are replaced at once.
+        replaces_all = state.keys() <= set(inbox.clients)
+        for row, (client, skipped) in enumerate(zip(inbox.clients, huge.tolist(), strict=True)):
+            past = state.get(client, nothing).to(sums)
+            torch.add(past, inbox.updates[row], alpha=int(not skipped), out=sums[row])
+            state[client] = sums[row] if replaces_all else sums[row].clone()
         weights = torch.zeros_like(huge, dtype=torch.float64)
         weights[~huge] = self._weights(cosines(gram_of(sums))[~huge][:, ~huge])
         refused = {

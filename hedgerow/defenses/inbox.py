@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property
 
-from hedgerow.cores import on_each_core
+from hedgerow.defenses.columns import column_blocks, fill_blocks, product, sum_blocks
 from hedgerow.defenses.sorting import sorted_rows
 from hedgerow.late import Tensor, functional, linalg, torch
+from hedgerow.memory import empty_rows
 
-# Columns are worked on in blocks of this many numbers, so that no rule copies all the updates.
-_BLOCK_NUMBERS = {"cpu": 2**18, "cuda": 2**26}
 _FEW_COLUMNS = 1000
 _CLOSE, _SMALLEST_SQUARE = 1e-2, 1e-20
+# Work that copies nothing needs no cache, and takes blocks of so many columns at least.
+_STREAMED = 2**16
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Inbox:
     """Receivers x places: false where a place is empty."""
     weights: Tensor
     """Receivers x places. The example counts that clients claim, or the edges' weights."""
+    disposable: bool = False
+    """Whether nobody else will read `updates`, so that a step may write over them."""
 
     @classmethod
     def at_server(
@@ -41,6 +44,7 @@ class Inbox:
         updates: Tensor,
         clients: Sequence[int] | None = None,
         weights: Sequence[float] | None = None,
+        disposable: bool = False,
     ) -> Inbox:
         count = len(updates)
         sources = torch.arange(count, device=updates.device)[None]
@@ -48,8 +52,9 @@ class Inbox:
             updates,
             range(count) if clients is None else clients,
             sources,
-            heard=torch.ones_like(sources, dtype=torch.bool),
-            weights=updates.new_tensor([[1.0] * count if weights is None else weights]),
+            torch.ones_like(sources, dtype=torch.bool),
+            updates.new_ones(1, count) if weights is None else updates.new_tensor([weights]),
+            disposable,
         )
 
     @property
@@ -65,10 +70,17 @@ class Inbox:
     def combine(self, coefficients: Tensor) -> Tensor:
         """Return each receiver's sum of its updates times `coefficients`."""
         factors = (coefficients * self.heard).to(self.updates.dtype)
-        used = factors.any(dim=0)
-        used[0] = True  # a bag cannot be empty
+        sources = self.sources
+        if len(sources) == 1:
+            used = factors[0] != 0
+            if 4 * int(used.sum()) > len(self.updates):  # quicker than picking most rows out
+                return self._times(
+                    factors.new_zeros(len(self.updates)).index_add_(0, sources[0], factors[0])
+                )
+            used[0] = True  # a bag cannot be empty
+            sources, factors = sources[:, used], factors[:, used]
         return functional.embedding_bag(
-            self.sources[:, used], self.updates, per_sample_weights=factors[:, used], mode="sum"
+            sources, self.updates, per_sample_weights=factors, mode="sum"
         )
 
     def average(self, weights: Tensor) -> Tensor:
@@ -81,71 +93,103 @@ class Inbox:
         ranks = torch.arange(self.heard.shape[1], device=trim.device)
         kept = (ranks >= trim[:, None]) & (ranks < (self.counts - trim)[:, None])
         shares = (kept.double() / kept.sum(dim=1, keepdim=True).clamp(min=1)).to(self.updates)
-        return self.by_sorted_columns(lambda columns: (shares[:, None] @ columns.mT).squeeze(1))
+        return self.by_sorted_columns(lambda columns: product(shares[:, None], columns.mT)[:, 0])
 
     def by_sorted_columns(self, summarise: Callable[[Tensor], Tensor]) -> Tensor:
         """Summarise each coordinate's sorted values, given as receivers x coordinates x places.
 
         Empty places sort last.
         """
+        if self.heard.all():
+            return self.by_blocks(lambda block: summarise(sorted_rows(block.mT)))
         largest = torch.finfo(self.updates.dtype).max
-        floor = torch.full_like(self.heard, largest, dtype=self.updates.dtype).masked_fill(
-            self.heard, -largest
+        floor = torch.full_like(self.heard, largest, dtype=self.updates.dtype)
+        floor = floor.masked_fill(self.heard, -largest)[..., None]
+        return self.by_blocks(lambda block: summarise(sorted_rows(block.maximum(floor).mT)))
+
+    def by_blocks(self, work: Callable[[Tensor], Tensor], out: Tensor | None = None) -> Tensor:
+        """Turn receivers x places x some columns into those columns of `out`, block by block.
+
+        By default `out` is new, with a row for each receiver. `work` must not change its block.
+        """
+        return fill_blocks(
+            empty_rows(len(self.sources), self.updates) if out is None else out,
+            lambda columns: work(self._block(columns)),
+            self._blocks(self.sources.numel(), self.sources.shape[1]),
         )
-        gaps = not self.heard.all()
 
-        def work(block: Tensor) -> Tensor:
-            return summarise(sorted_rows((block.maximum(floor[..., None]) if gaps else block).mT))
-
-        return torch.cat(list(self._by_blocks(work)), dim=1)
+    def room_for(self, count: int) -> Tensor:
+        """Where a step writes its `count` new updates: over the old ones, if it may."""
+        return self.updates[:count] if self.disposable else empty_rows(count, self.updates)
 
     def only(self, places: Tensor) -> Inbox:
         """A server's inbox with only the places marked, sharing the same updates."""
-        tables = (table[places][None] for table in (self.sources, self.heard, self.weights))
-        return Inbox(self.updates, self.clients, *tables)
+        sources, heard, weights = (
+            table[places][None] for table in (self.sources, self.heard, self.weights)
+        )
+        return Inbox(self.updates, self.clients, sources, heard, weights)
 
     def norms(self, centre: Tensor | None = None) -> Tensor:
         """Each update's distance from `centre`, or from zero, in float64."""
-        norms: Tensor = torch.stack(
-            [linalg.vector_norm(row if centre is None else row - centre) for row in self.updates]
-        ).double()
-        for row in norms.isinf().nonzero().flatten():  # too large to square in its own type
-            norms[row] = linalg.vector_norm(
-                self.updates[row].double() - (0 if centre is None else centre)
-            )
-        return norms
+
+        def squares(columns: slice, dtype: torch.dtype) -> Tensor:
+            block = self.updates[:, columns].to(dtype)
+            moved = block if centre is None else block - centre[columns]
+            return linalg.vector_norm(moved, dim=1).double().square_()  # type: ignore[no-any-return]
+
+        own = self.updates.dtype
+        total = self._sum(lambda columns: squares(columns, own), _STREAMED if centre is None else 1)
+        if total.isinf().any():  # too large to square in their own type
+            total = self._sum(lambda columns: squares(columns, torch.float64))
+        return total.sqrt_()
 
     def project(self, vector: Tensor) -> Tensor:
         """Each update's inner product with `vector`, in float64."""
-        wide = vector.double()
-        return torch.stack([row.double() @ wide for row in self.updates])
+        return self._sum(
+            lambda columns: product(self.updates[:, columns].double(), vector[columns].double())
+        )
 
-    def gram(self) -> Tensor:
-        """Receivers x places x places: inner products in float64, where no float32 overflows."""
+    def gram(self, rough: bool = False) -> Tensor:
+        """Receivers x places x places: inner products in float64, where no float32 overflows.
+
+        `rough` takes half the time, and is good to about six digits of the two norms' product.
+        """
         if self._overlaps:
-            return self._per_receiver(Inbox.at_server(self.updates).gram()[0])
+            return self._per_receiver(Inbox.at_server(self.updates).gram(rough)[0])
+        if rough and self.updates.shape[1] > _FEW_COLUMNS:
+            gram = self._gram_in(self.updates.dtype)
+            if gram.isfinite().all() & (gram.diagonal(dim1=1, dim2=2) > _SMALLEST_SQUARE).all():
+                return gram
         return self._gram_in(torch.float64)
 
     def distances(self) -> Tensor:
         """Receivers x places x places: squared distances, good to about four digits or better."""
         if self._overlaps:
             return self._per_receiver(Inbox.at_server(self.updates).distances()[0])
-        if self.updates.shape[1] > _FEW_COLUMNS:
-            # Float32 is twice as fast, and enough unless it overflows or close pairs cancel.
-            gram = self._gram_in(self.updates.dtype)
-            distances, squares = squared_distances(gram), gram.diagonal(dim1=1, dim2=2)
-            clear = distances > _CLOSE * squares[..., None].clamp(min=_SMALLEST_SQUARE)
-            clear.diagonal(dim1=1, dim2=2).fill_(True)
-            if clear.all() and gram.isfinite().all():
-                return distances
+        size = self.updates.shape[1]
+        rough = size > _FEW_COLUMNS
+        if size > _STREAMED:  # colluders show in a sample, which saves a wasted pass
+            sample = self._block(slice(size // 2, size // 2 + _FEW_COLUMNS))
+            rough = _far_apart((sample @ sample.mT).double())
+        if rough and _far_apart(gram := self.gram(rough=True)):
+            return squared_distances(gram)
         return squared_distances(self.gram())
 
-    def _gram_in(self, dtype: torch.dtype) -> Tensor:
-        def work(block: Tensor) -> Tensor:
-            block = block.to(dtype)
-            return (block @ block.mT).double()
+    def _times(self, factors: Tensor) -> Tensor:
+        return fill_blocks(
+            empty_rows(1, self.updates),
+            lambda columns: product(factors, self.updates[:, columns]),
+            self._blocks(len(self.updates), _STREAMED),
+        )
 
-        return reduce(torch.add, self._by_blocks(work))
+    def _gram_in(self, dtype: torch.dtype) -> Tensor:
+        def work(columns: slice) -> Tensor:
+            block = self._block(columns).to(dtype)
+            return product(block, block.mT)
+
+        # Wider than tall, or summing the blocks' Gram matrices would be much of the work.
+        blocks = self._blocks(self.sources.numel(), 4 * self.sources.shape[1])
+        return sum_blocks(work, blocks, self.updates.device)
 
     @property
     def _overlaps(self) -> bool:
@@ -155,25 +199,33 @@ class Inbox:
     def _per_receiver(self, pairs: Tensor) -> Tensor:
         return pairs[self.sources[:, :, None], self.sources[:, None]]
 
-    def _by_blocks(self, work: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
-        """Map over receivers x places x some columns. `work` must not change its block."""
-        # At least as wide as tall, or summing the blocks' Gram matrices would be most of the work.
-        places = self.sources.shape[1]
-        width = max(places, _BLOCK_NUMBERS[self.updates.device.type] // self.sources.numel())
-        everyone = torch.arange(len(self.updates), device=self.sources.device)[None]
-        whole = torch.equal(self.sources, everyone)
+    @cached_property
+    def _is_whole(self) -> bool:
+        """Whether one receiver has every update in its own place, so that none need be copied."""
+        count = len(self.updates)
+        return self.sources.shape == (1, count) and self.sources[0].tolist() == [*range(count)]
 
-        def on_columns(first: int) -> Tensor:
-            columns = slice(first, first + width)
-            return work(self.updates[None, :, columns] if whole else self.gather(columns))
+    def _block(self, columns: slice) -> Tensor:
+        return self.updates[None, :, columns] if self._is_whole else self.gather(columns)
 
-        return on_each_core(on_columns, range(0, self.updates.shape[1], width), self.updates.device)
+    def _blocks(self, height: int, least: int) -> list[slice]:
+        return column_blocks(self.updates.shape[1], height, self.updates.device, least)
+
+    def _sum(self, work: Callable[[slice], Tensor], least: int = 1) -> Tensor:
+        return sum_blocks(work, self._blocks(len(self.updates), least), self.updates.device)
 
 
 def squared_distances(gram: Tensor) -> Tensor:
     squares = gram.diagonal(dim1=-2, dim2=-1)
-    distances = squares[..., :, None] + squares[..., None, :] - 2 * gram
-    return distances.nan_to_num(torch.inf, torch.inf).clamp(min=0)
+    distances = (squares[..., :, None] + squares[..., None, :]).sub_(gram, alpha=2)
+    return distances.nan_to_num_(torch.inf, torch.inf).clamp_(min=0)
+
+
+def _far_apart(gram: Tensor) -> bool:
+    """Whether no two vectors are so close that their distance is lost in a rough Gram matrix."""
+    apart = squared_distances(gram) > _CLOSE * gram.diagonal(dim1=1, dim2=2)[..., None]
+    apart.diagonal(dim1=1, dim2=2).fill_(True)
+    return bool(apart.all())
 
 
 def ranks(values: Tensor, counted: Tensor) -> Tensor:

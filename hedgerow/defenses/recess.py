@@ -1,12 +1,19 @@
+from __future__ import annotations
+
 from math import acos, tan
 
+import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.geometry import OVERSIZED, oversized, usual_size
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.late import Tensor, functional, torch
+from hedgerow.memory import empty_matrix
 from hedgerow.seeds import torch_generator
+
+# Tests, messages and answers are three copies, so a large round is tested a part at a time.
+_BATCH_NUMBERS, _MOST_BATCHES = 2**24, 8
 
 
 class Recess(Defense):
@@ -29,37 +36,49 @@ class Recess(Defense):
             for row, c in enumerate(inbox.clients)
             if state[c][0] > 0 and state[c][1] < self.tests
         ]
-        if rows:
-            clients = [inbox.clients[row] for row in rows]
-            abnormalities = self._test(clients, inbox.updates[rows], context)
+        norms, generator = inbox.norms(), torch_generator(context.secret, context.round)
+        # The paper's unit is a normalised gradient. For model updates it is the usual update.
+        unit = float(usual_size(norms[rows]))
+        height = max(1, _BATCH_NUMBERS // len(context.reference), -(-len(norms) // _MOST_BATCHES))
+        for batch in (rows[first : first + height] for first in range(0, len(rows), height)):
+            clients = [inbox.clients[row] for row in batch]
+            tests = self._tests(inbox.updates, batch, norms, generator)
+            abnormalities = self._abnormalities(clients, tests, unit, context)
             for client, abnormality in zip(clients, abnormalities.tolist(), strict=True):
                 state[client] = (
                     state[client][0] - self.penalty * abnormality,
                     state[client][1] + 1,
                 )
         trust = inbox.weights.new_tensor([[state[client][0] for client in inbox.clients]])
-        huge, expelled = oversized(inbox.norms())[None], trust <= 0
+        huge, expelled = oversized(norms)[None], trust <= 0
         weights = trust.masked_fill(huge | expelled, -torch.inf).softmax(dim=1).nan_to_num(0.0)
         return Outcome(
             inbox.combine(weights), {OVERSIZED: huge, "lost all trust in tests": expelled}, state
         )
 
-    def _test(self, clients: list[int], updates: Tensor, context: Context) -> Tensor:
+    def _tests(
+        self, updates: Tensor, rows: list[int], norms: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        """Unit vectors at random, each at the set angle to its row of `updates`."""
+        noise = torch.from_numpy(empty_matrix(len(rows), updates.shape[1], np.dtype("float32")))
+        tests = noise.normal_(generator=generator).to(updates)
+        for test, row, size in zip(
+            tests, rows, norms[rows].clamp(min=1e-30).to(updates), strict=True
+        ):
+            direction = updates[row] / size
+            test.addcmul_(direction, test @ direction, value=-1)
+            functional.normalize(test, dim=0, out=test).mul_(tan(acos(self.cosine))).add_(direction)
+            functional.normalize(test, dim=0, out=test)
+        return tests
+
+    def _abnormalities(
+        self, clients: list[int], tests: Tensor, unit: float, context: Context
+    ) -> Tensor:
         """Return minus the cosine of test and answer, over the answer's size."""
-        sizes = Inbox.at_server(updates).norms()
-        directions = updates / sizes.clamp(min=1e-30)[:, None].to(updates)
-        noise = torch.randn(
-            updates.shape, generator=torch_generator(context.secret, context.round)
-        ).to(updates)
-        noise -= (noise * directions).sum(dim=1, keepdim=True) * directions
-        tests = functional.normalize(
-            directions + tan(acos(self.cosine)) * functional.normalize(noise)
-        )
-        # The paper's unit is a normalised gradient. For model updates it is the usual update.
-        unit = float(usual_size(sizes))
-        answers, answered = context.ask(clients, context.reference + unit * tests)
+        answers, answered = context.ask(clients, (context.reference + unit * t for t in tests))
         lengths = Inbox.at_server(answers).norms()
-        agreement = ((tests * answers).sum(dim=1) / lengths).nan_to_num(0.0, 0.0, 0.0)
+        along = torch.stack(list(map(torch.dot, tests, answers)))
+        agreement = (along / lengths).nan_to_num(0.0, 0.0, 0.0)
         abnormalities = (
             (-agreement * unit / lengths).nan_to_num(0.0).clamp(-1 / self.penalty, 1 / self.penalty)
         )

@@ -7,6 +7,7 @@ from typing import ClassVar
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from hedgerow.defenses.base import Context, share_of
+from hedgerow.defenses.columns import product
 from hedgerow.defenses.geometry import shrinkage
 from hedgerow.defenses.inbox import Inbox, ranks
 from hedgerow.late import Tensor, torch
@@ -29,11 +30,18 @@ class Step(Settings):
 
 
 def _rewritten(inbox: Inbox, updates: Tensor) -> tuple[Inbox, Tensor]:
-    return replace(inbox, updates=updates), inbox.sources[0]
+    return replace(inbox, updates=updates, disposable=True), inbox.sources[0]
 
 
 def _clipped(inbox: Inbox, norms: Tensor, limit: Tensor | float) -> tuple[Inbox, Tensor]:
-    return _rewritten(inbox, inbox.updates * shrinkage(norms, limit)[:, None].to(inbox.updates))
+    factors, updates = shrinkage(norms, limit).to(inbox.updates), inbox.updates
+    if not inbox.disposable:
+        clipped = torch.mul(updates, factors[:, None], out=inbox.room_for(len(updates)))
+        return _rewritten(inbox, clipped)
+    for row, factor in enumerate(factors.tolist()):
+        if factor < 1:
+            updates[row].mul_(factor)
+    return _rewritten(inbox, updates)
 
 
 class Clip(Step):
@@ -69,7 +77,8 @@ class Nnm(Step):
     def __call__(self, inbox: Inbox, context: Context) -> tuple[Inbox, Tensor]:
         nearest = len(inbox.updates) - int(share_of(inbox.counts, self.assumed_fraction))
         near = ranks(inbox.distances()[0], inbox.heard) < nearest
-        return _rewritten(inbox, (near.to(inbox.updates) / nearest) @ inbox.updates)
+        shares, out = near.to(inbox.updates) / nearest, inbox.room_for(len(near))
+        return _rewritten(inbox, inbox.by_blocks(lambda block: product(shares, block[0]), out))
 
 
 class Bucketing(Step):
@@ -84,13 +93,19 @@ class Bucketing(Step):
 
     def __call__(self, inbox: Inbox, context: Context) -> tuple[Inbox, Tensor]:
         generator = torch_generator(context.secret, "buckets", context.round)
-        buckets = (
-            torch.randperm(len(inbox.updates), generator=generator).to(inbox.sources)
-            // self.bucket_size
-        )
-        members = torch.nn.functional.one_hot(buckets).T.to(inbox.updates)
-        means = (members / members.sum(dim=1, keepdim=True)) @ inbox.updates
-        return Inbox.at_server(means, weights=(members @ inbox.weights[0]).tolist()), buckets
+        clients = len(inbox.updates)
+        count, size = self.outputs(clients), min(self.bucket_size, clients)
+        seats = torch.randperm(clients, generator=generator).to(inbox.sources)
+        # Each bucket is a receiver that hears its members. The last may have empty places.
+        places = torch.arange(count * size, device=seats.device).view(count, size)
+        members, heard = seats.argsort()[places.clamp(max=clients - 1)], places < clients
+        weights = inbox.weights[0][members] * heard
+        shares = (heard.to(weights) / heard.sum(dim=1, keepdim=True))[..., None]
+        buckets = Inbox(inbox.updates, inbox.clients, members, heard, weights)
+        means = buckets.by_blocks(lambda block: (block * shares).sum(dim=1), inbox.room_for(count))
+        return Inbox.at_server(
+            means, None, weights.sum(dim=1).tolist(), disposable=True
+        ), seats // size
 
 
 STEPS: dict[str, type[Step]] = {step.name: step for step in (Clip, Arc, Nnm, Bucketing)}
