@@ -1,13 +1,33 @@
 """Time and peak memory of a command, with everything that it starts."""
 
+import re
 import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
+from hedgerow.memory import return_freed_memory
+
 MEGABYTE = 2**20
+
+
+def extra_megabytes(work: Callable[[], object]) -> float:
+    """The peak of this process's resident memory during `work`, beyond that before it. Linux only.
+
+    The heap is trimmed first, since `work` could otherwise fill freed pages unseen.
+    """
+
+    def peak() -> float:
+        return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+    return_freed_memory()
+    Path("/proc/self/clear_refs").write_text("5")  # the kernel's peak starts again from here
+    before = peak()
+    work()
+    return peak() - before
 
 
 def watch(

@@ -23,8 +23,7 @@ def to_record(arrays: Arrays) -> ArrayRecord:
     record = ArrayRecord()
     for name, array in arrays.items():
         dtype, header = _describe(array.shape, array.dtype)
-        data = b"".join((header, np.ascontiguousarray(array).data))
-        record[name] = Array(dtype, array.shape, _NUMPY, data)
+        record[name] = Array(dtype, array.shape, _NUMPY, _encoded(array, header))
     return record
 
 
@@ -71,14 +70,25 @@ def from_array(array: Array) -> NDArray[Any]:
     """
     if array.stype != _NUMPY:
         raise ValueError("it is not serialised as a NumPy array")
-    start = _PREAMBLE + int.from_bytes(array.data[_PREAMBLE - 2 : _PREAMBLE], "little")
-    shape, by_column, dtype = _parse_header(array.data[:start])
-    if dtype.kind not in "biuf":
-        raise ValueError("it does not hold real numbers")
-    if min(shape, default=0) < 0 or len(array.data) - start != prod(shape) * dtype.itemsize:
+    data = array.data
+    start = _PREAMBLE + int.from_bytes(data[_PREAMBLE - 2 : _PREAMBLE], "little")
+    shape, by_column, dtype, length = _parse_header(data[:start])
+    if len(data) - start != length:
         raise ValueError("its length does not match its header")
-    values = np.frombuffer(array.data, dtype, offset=start)
-    return values.reshape(shape, order="F" if by_column else "C")
+    return np.ndarray(shape, dtype, data, start, None, "F" if by_column else "C")
+
+
+def _encoded(array: NDArray[Any], header: bytes) -> bytes:
+    """What `from_array` gave goes back without a copy, if its header is the one we would write."""
+    source = array.base
+    if (
+        isinstance(source, bytes)
+        and len(source) == len(header) + array.nbytes
+        and source.startswith(header)
+        and array.flags.c_contiguous
+    ):
+        return source
+    return b"".join((header, np.ascontiguousarray(array).data))
 
 
 # Every client's arrays have the same few headers, which are slow to write and to parse.
@@ -90,10 +100,16 @@ def _describe(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[str, bytes]
 
 
 @lru_cache(maxsize=512)
-def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
+    """The shape, whether columns come first, the type, and how many bytes must follow."""
     stream = BytesIO(header)
     try:
         npy.read_magic(stream)
-        return npy.read_array_header_1_0(stream)
+        shape, by_column, dtype = npy.read_array_header_1_0(stream)
     except Exception as error:  # the header is Python source, which can fail in any way
         raise ValueError("its header is damaged") from error
+    if dtype.kind not in "biuf":
+        raise ValueError("it does not hold real numbers")
+    if min(shape, default=0) < 0:
+        raise ValueError("its length does not match its header")
+    return shape, by_column, dtype, prod(shape) * dtype.itemsize

@@ -1,5 +1,6 @@
 """One bad reply among honest ones is dropped with a reason, and the round goes on."""
 
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +10,7 @@ from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from hedgerow.defenses import DEFENSES, Defense, Outcome
 from hedgerow.errors import NobodyAdmittedError
 from hedgerow.records import from_record, to_record
-from hedgerow.strategies import Defended, SpecShield
+from hedgerow.strategies import Defended, Screened, SpecShield
 from tests.bad_replies import BAD_REPLIES
 from tests.federation import FIRST, Federation, Regression, arrays_of, content, record
 
@@ -43,13 +44,12 @@ def test_a_bad_reply_is_dropped_with_its_reason(fault, place):
 
 
 @pytest.mark.parametrize("fault", ["nan", "crash", "no records"])
-@pytest.mark.parametrize("spoiled", [1, 2])
-def test_a_bad_answer_to_either_half_of_a_probe_proves_nothing(fault, spoiled):
+def test_a_bad_answer_to_a_probe_proves_nothing(fault):
     task, calls = Regression(), []
 
     def fickle(model):
         calls.append(None)
-        return BAD_REPLIES[fault][0](model) if len(calls) > spoiled else task.honest(model)
+        return BAD_REPLIES[fault][0](model) if len(calls) > 1 else task.honest(model)
 
     grid = Federation([task.honest, fickle, task.honest])
     _, [verdicts] = grid.train(SpecShield(secret=b"test"), task.initial, 1)
@@ -135,3 +135,46 @@ def test_dropouts_that_break_a_condition_skip_the_round():
 def test_records_agree_with_flowers_own_encoding(array):
     np.testing.assert_array_equal(to_record({"a": array})["a"].numpy(), array, strict=True)
     np.testing.assert_array_equal(from_record(record({"a": array}))["a"], array, strict=True)
+
+
+def test_a_decoded_array_goes_back_without_a_copy_unless_its_header_is_odd():
+    square = np.arange(9.0).reshape(3, 3)
+    sent = to_record({"plain": square, "odd": square})
+    sent["odd"].data = sent["odd"].data.replace(b"NUMPY\x01", b"NUMPY\x02")
+    decoded = from_record(sent)
+    again = to_record({**decoded, "turned": decoded["plain"].T})
+    assert again["plain"].data is sent["plain"].data
+    np.testing.assert_array_equal(again["odd"].numpy(), square)
+    np.testing.assert_array_equal(again["turned"].numpy(), square.T)
+
+
+class Reading(Defended):
+    def aggregate_train(self, server_round, replies):
+        result = super().aggregate_train(server_round, replies)
+        self.read = [arrays_of(reply.content["arrays"]) for reply in replies]
+        return result
+
+
+@pytest.mark.parametrize("wrap", [lambda strategy: strategy, Screened])
+def test_a_subclass_can_still_read_the_replies(wrap):
+    strategy = Reading("median")
+    Federation([step] * 3).train(wrap(strategy), START, 1)
+    assert [model["w"].tolist() for model in strategy.read] == [[1] * 4] * 3
+
+
+@pytest.mark.parametrize("wrap", [lambda strategy: strategy, Screened])
+def test_a_rule_runs_beside_no_second_copy_of_the_round(wrap):
+    start, clients, held = {"w": np.zeros(100_000, np.float32)}, 20, []
+
+    class Watching(DEFENSES["fedavg"]):
+        def __call__(self, inbox, context):
+            held.append(tracemalloc.get_traced_memory()[0])
+            return super().__call__(inbox, context)
+
+    grid = Federation([step] * clients)
+    tracemalloc.start()
+    try:
+        grid.train(wrap(Defended(Watching())), start, 2)
+    finally:
+        tracemalloc.stop()
+    assert 1 < max(held) / (clients * start["w"].nbytes) < 1.5

@@ -26,7 +26,7 @@ from hedgerow.records import from_record, to_record
 from hedgerow.settings import absolute
 from hedgerow.storage.files import make_folder
 from hedgerow.storage.state import load_state, save_state
-from hedgerow.strategies.exchange import Harvest, harvest
+from hedgerow.strategies.exchange import Harvest, handed_over, harvest
 from hedgerow.strategies.privacy import UNSOUND, called_by_privacy_wrapper
 from hedgerow.strategies.resumable import Resumable
 from hedgerow.strategies.round import EvaluateTrusted, Round, TrainTrusted
@@ -60,6 +60,8 @@ class Guarded(Strategy):
     """Subclasses say whom to ask, and what to make of the replies that are admitted."""
 
     weighted_by_key: str
+    _lengths_only = False
+    """Whether the defence needs no more of an update than its length."""
 
     def _guard(self, defense: Defense | str, options: GuardOptions) -> None:
         if unknown := options.keys() - GuardOptions.__annotations__.keys():
@@ -87,6 +89,8 @@ class Guarded(Strategy):
         self._vets_clients = rule.knows_clients
         self._trusted: set[int] = set()
         self._is_restored = False
+        self._owns_replies = False
+        """Whether only Flower's loop holds the list of replies, which it never reads."""
 
     def start(
         self,
@@ -108,12 +112,21 @@ class Guarded(Strategy):
         else:
             self.begin_run()
             loop = super().start
-        result = loop(grid, initial_arrays, num_rounds, timeout, *args, **kwargs)
+        self._owns_replies = self._aggregates_as_shipped
+        try:
+            result = loop(grid, initial_arrays, num_rounds, timeout, *args, **kwargs)
+        finally:
+            self._owns_replies = False
         if is_stalled([bool(verdicts.admitted) for verdicts in self.history.values()]):
             error = NobodyAdmittedError(f"training stalled: {describe(self.verdicts.refused)}")
             error.result = result
             raise error
         return result
+
+    @property
+    def _aggregates_as_shipped(self) -> bool:
+        """A user's own `aggregate_train` may read the replies after ours has."""
+        return getattr(self.aggregate_train, "__module__", "").startswith(f"{__package__}.")
 
     @property
     def rounds_done(self) -> int:
@@ -173,7 +186,10 @@ class Guarded(Strategy):
             raise HedgerowError("call configure_train first: replies are checked against it")
         if not self._round.asked:
             return None, None
-        crop = harvest(self._round.asked, replies, self._round.layout, self.weighted_by_key)
+        if self._owns_replies and isinstance(replies, list):
+            replies = handed_over(replies)
+        asked, layout = self._round.asked, self._round.layout
+        crop = harvest(asked, replies, layout, self.weighted_by_key, self._lengths_only)
         model, metrics, self.verdicts = self._conclude(server_round, self._round, crop)
         self.history[server_round] = replace(self.verdicts, notes={})
         refused = self.verdicts.refused
@@ -204,7 +220,8 @@ class Guarded(Strategy):
         layout = Layout.of(model, unscored)
         if not layout.size:
             raise HedgerowError("the global model has no floating-point weights to defend")
-        if any(len(message.content.array_records) != 1 for message in asked):
+        contents = {id(message.content): message.content for message in asked}.values()
+        if any(sum(isinstance(r, ArrayRecord) for r in sent.values()) != 1 for sent in contents):
             raise HedgerowError("a guarded strategy must send exactly one ArrayRecord, its model")
         timeout = self._options.get("probe_timeout") or self._timeout
         self._round = Round(grid, model, layout, asked, self.weighted_by_key, timeout)
@@ -222,7 +239,7 @@ class Guarded(Strategy):
             return None, refusing_all(crop, f"round skipped: {error}")
         device = self._options.get("device", "cpu")
         examples = [reply.examples for reply in crop.replies.values()]
-        inbox = Inbox.at_server(crop.updates.to(device), nodes, examples)
+        inbox = Inbox.at_server(crop.updates.to(device), nodes, examples, disposable=True)
         context = self._context(
             number, now, torch.from_numpy(now.layout.flatten(now.model)).to(device)
         )

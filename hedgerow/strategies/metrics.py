@@ -1,7 +1,8 @@
 """Aggregates the metrics that clients report about themselves, of which any may be false."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 from flwr.app import MetricRecord, MetricRecordValues, RecordDict
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from hedgerow.strategies.screening import Reply
 
 Aggregator = Callable[[list[RecordDict], str], MetricRecord]
+Report = Mapping[str, MetricRecordValues]
 
 _LARGEST = 1e100
 _WEIGHT_LIMIT = 20.0
@@ -20,8 +22,10 @@ _SPREADS, _SLACK = 5.0, 0.05
 def aggregate_metrics(
     replies: Collection[Reply], weight_key: str, rule: Aggregator
 ) -> MetricRecord:
-    tamed = tamed_metrics(dict(enumerate(replies)), weight_key, _WEIGHT_LIMIT)
-    return rule([RecordDict({"metrics": record}) for record in tamed.values()], weight_key)
+    reports = _tamed([reply.metrics for reply in replies], weight_key, _WEIGHT_LIMIT)
+    if rule is median_metrics:  # building Flower's records would be most of the work
+        return _medians(reports, weight_key)
+    return rule([RecordDict({"metrics": MetricRecord(r)}) for r in reports], weight_key)
 
 
 def tamed_metrics(
@@ -33,16 +37,26 @@ def tamed_metrics(
     A value is held near the median. A count is held to `limit` times it, and to three times it
     unless another client claims as much.
     """
-    forms = {
-        node: {(key, np.shape(value)) for key, value in reply.metrics.items() if _is_finite(value)}
-        for node, reply in replies.items()
-    }
-    tally = Counter(form for reported in forms.values() for form in reported)
-    records = {node: MetricRecord() for node in replies}
-    for key, shape in sorted(form for form, count in tally.items() if 2 * count > len(replies)):
-        reported = {
-            node: replies[node].metrics[key] for node in replies if (key, shape) in forms[node]
-        }
+    reports = _tamed([reply.metrics for reply in replies.values()], weight_key, limit)
+    return dict(zip(replies, map(MetricRecord, reports), strict=True))
+
+
+def median_metrics(records: list[RecordDict], weight_key: str) -> MetricRecord:
+    """The median of each metric, which no minority can own."""
+    return _medians([cast(MetricRecord, record["metrics"]) for record in records], weight_key)
+
+
+def _tamed(
+    reports: Sequence[Report], weight_key: str, limit: float
+) -> list[dict[str, MetricRecordValues]]:
+    forms: dict[tuple[str, int], dict[int, MetricRecordValues]] = defaultdict(dict)
+    for row, report in enumerate(reports):
+        for key, value in report.items():
+            if _is_finite(value):
+                forms[key, len(value) if isinstance(value, list) else -1][row] = value
+    tamed: list[dict[str, MetricRecordValues]] = [{} for _ in reports]
+    for key, length in sorted(form for form in forms if 2 * len(forms[form]) > len(reports)):
+        reported = forms[key, length]
         values = np.array(list(reported.values()), float)
         centre = _lower_median(values)
         if key == weight_key:
@@ -51,16 +65,14 @@ def tamed_metrics(
         else:
             reach = _SPREADS * _lower_median(np.abs(values - centre)) + _SLACK * np.abs(centre)
             low, high = centre - reach, centre + reach
-        for node, record in records.items():
-            value = reported.get(node, centre.tolist())
-            held = np.clip(np.array(value, float), low, high)
-            record[key] = value if np.array_equal(held, value) else held.tolist()
-    return records
+        held = dict(zip(reported, np.clip(values, low, high).tolist(), strict=True))
+        for row, record in enumerate(tamed):
+            value = held[row] if row in held else centre.tolist()
+            record[key] = reported[row] if reported.get(row) == value else value  # keeps an int
+    return tamed
 
 
-def median_metrics(records: list[RecordDict], weight_key: str) -> MetricRecord:
-    """The median of each metric, which no minority can own."""
-    reports = [record["metrics"] for record in records]
+def _medians(reports: Sequence[Report], weight_key: str) -> MetricRecord:
     return MetricRecord(
         {
             key: np.median(np.array([report[key] for report in reports], float), axis=0).tolist()
@@ -75,6 +87,4 @@ def _lower_median(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _is_finite(value: MetricRecordValues) -> bool:
-    return all(
-        abs(number) <= _LARGEST for number in (value if isinstance(value, list) else [value])
-    )
+    return all(map(_is_finite, value)) if isinstance(value, list) else abs(value) <= _LARGEST

@@ -8,6 +8,7 @@ import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hedgerow.defenses import Context, Defense, Inbox, Outcome
@@ -28,6 +29,7 @@ from hedgerow.strategies.privacy import (
     bounded_models,
 )
 from hedgerow.strategies.round import Round
+from hedgerow.strategies.screening import Reply
 from hedgerow.strategies.verdicts import Verdicts
 
 
@@ -76,6 +78,7 @@ class Screened(Guarded):
                 f"{type(strategy).__name__} has its own defence: give it the options"
             )
         self._limit, self._aggregates = limit, defense is not None
+        self._lengths_only = defense is None and not self._private
         self._guard(defense or _SizeLimit(multiple=limit), options)
         self._inside = state_of(strategy)
         self._kind += "".join(f" around {type(layer).__name__}" for layer in layers)
@@ -100,6 +103,9 @@ class Screened(Guarded):
     ) -> list[Message]:
         if isinstance(self.strategy, Guarded):
             self.strategy._timeout = self._timeout  # its own `start` is never called
+            self.strategy._owns_replies = (
+                self._owns_replies and self.strategy._aggregates_as_shipped
+            )
         asked = list(self.strategy.configure_train(server_round, arrays, config, grid))
         self._open(arrays, asked, grid)
         assert self._round
@@ -181,15 +187,13 @@ class Screened(Guarded):
             metrics = {first: aggregate_metrics(admitted.values(), key, median_metrics)}
             metrics[first][key] = 1
         else:
-            # Statistics and counters go in unchanged, or a server optimiser would move them.
-            names = [slot.name for slot in now.layout.spans]
-            models = {
-                n: {**now.model, **{name: r.model[name] for name in names}}
-                for n, r in admitted.items()
-            }
+            models = (
+                bounded_models(self._private, now, crop)
+                if self._private
+                else _weights_of(admitted, now)
+            )
             metrics = tamed_metrics(admitted, key, self._limit)
         if self._private:
-            models = bounded_models(self._private, now, crop)
             # The noise is sized for an equal share of everyone asked.
             metrics = {n: MetricRecord({**metrics.get(n, metrics[first]), key: 1}) for n in models}
             for node, record in metrics.items() if isinstance(self._private, ClientSide) else ():
@@ -209,3 +213,12 @@ class Screened(Guarded):
             )
             for node in sorted(models)
         ]
+
+
+def _weights_of(replies: Mapping[int, Reply], now: Round) -> dict[int, dict[str, NDArray[Any]]]:
+    """Statistics and counters go in unchanged, or a server optimiser would move them."""
+    names = [slot.name for slot in now.layout.spans]
+    return {
+        node: {**now.model, **{name: reply.model[name] for name in names}}
+        for node, reply in replies.items()
+    }

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from numpy.typing import NDArray
 
 from hedgerow.errors import quote
-from hedgerow.layout import Arrays, Layout, Slot
+from hedgerow.layout import Layout, Slot
 from hedgerow.records import checked_array
 
 MAX_EXAMPLES = 10**12
@@ -21,7 +21,7 @@ class BadReplyError(Exception):
 
 @dataclass(frozen=True)
 class Reply:
-    model: Arrays
+    model: dict[str, NDArray[Any]]
     examples: float
     metrics: MetricRecord
 
@@ -71,23 +71,23 @@ def _content(message: Message, claims: list[Message]) -> RecordDict:
     return answers[0].content
 
 
-def _model(content: RecordDict, layout: Layout, like: RecordDict) -> Arrays:
+def _model(content: RecordDict, layout: Layout, like: RecordDict) -> dict[str, NDArray[Any]]:
     records = {key: record for key, record in content.items() if isinstance(record, ArrayRecord)}
-    candidates = [records[key] for key in like if key in records] or list(records.values())
+    candidates = [records[key] for key in like.keys() & records.keys()] or list(records.values())
     if len(candidates) != 1:
         raise BadReplyError(f"{len(candidates)} array records, where one model was expected")
-    record = candidates[0]
+    record = dict(candidates[0].items())  # a record is slow to look things up in
     if missing := [slot.name for slot in layout.slots if slot.name not in record]:
         raise BadReplyError(f"array {missing[0]!r} is missing")
     if len(record) > len(layout.slots):
         extra = min(set(record) - {slot.name for slot in layout.slots})
         raise BadReplyError(f"array {quote(extra)} is not in the model")
-    return {slot.name: _array(record, slot) for slot in layout.slots}
+    return {slot.name: _array(record[slot.name], slot) for slot in layout.slots}
 
 
-def _array(record: ArrayRecord, slot: Slot) -> NDArray[Any]:
+def _array(array: Array, slot: Slot) -> NDArray[Any]:
     try:
-        return checked_array(record[slot.name], slot, finite=not (slot.is_weight or slot.is_mask))
+        return checked_array(array, slot, finite=not (slot.is_weight or slot.is_mask))
     except ValueError as error:
         raise BadReplyError(f"array {slot.name!r} {error}") from error
 
