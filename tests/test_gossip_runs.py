@@ -1,6 +1,7 @@
 """Whole gossip runs, in this process."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from hedgerow.client_app import blocks, gossip
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.keys import resolve
 from hedgerow.experiments.run_folder import RunFolder
-from hedgerow.gossip.nodes import Nodes
+from hedgerow.gossip.sampler import Sampler
+from hedgerow.gossip.scoring import Scorer
+from hedgerow.tasks.classifier import build_classifier
 from tests.conftest import assert_same_gossip
 
 GOSSIP = {"mode": "gossip", "clients": 12, "attack.fraction": 0.17, "model.name": "linear"}
@@ -60,12 +63,15 @@ def test_dsgd_equals_a_plain_loop_over_nodes(run):
 
 
 @pytest.mark.parametrize("measure", ["accuracy", "loss"])
-def test_local_scores_equal_plain_torch(measure):
+@pytest.mark.parametrize("classes", [2, 10])
+def test_local_scores_equal_plain_torch(measure, classes):
     config = resolve({**SHORT, "model.name": "cnn", "device": "cpu"})
-    task, nodes = config.task(), Nodes(config.protocol(), config.blocks()[0])
+    task = config.task()
+    task = replace(task, train=replace(task.train, labels=task.train.labels % classes))
+    task = replace(task, classifier=build_classifier(config.model, (1, 8, 8), classes, 0))
     models = 0.1 * torch.randn(2, 3, task.layout.size, generator=torch.Generator().manual_seed(0))
     layers = [models[..., span] for span in task.layout.spans.values()]
-    scores = nodes._score(np.array([0, 4]), 1, layers, measure, 999, 1.0)
+    scores = Scorer(task, Sampler(task, 0), np.array([0, 4]), (), {})(layers, measure, 999, 1.0)
     module, shard = copy.deepcopy(task.module), task.shards[4]
     torch.nn.utils.vector_to_parameters(models[1, 2], module.parameters())
     logits, labels = module(task.train.inputs[shard]), task.train.labels[shard]

@@ -9,12 +9,15 @@ from typing import ClassVar
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from hedgerow.cores import on_each_core
 from hedgerow.defenses.base import Outcome
+from hedgerow.defenses.columns import column_blocks, fill_blocks
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.peer import own_models, pull_towards
 from hedgerow.errors import HedgerowError
 from hedgerow.late import Tensor, torch
 from hedgerow.layout import Layout
+from hedgerow.memory import empty_rows
 from hedgerow.settings import Settings
 from hedgerow.tasks.datasets import Dataset, Examples
 
@@ -57,18 +60,31 @@ class View:
     def clients(self) -> int:
         return self.population or len(self.honest) + self.attackers
 
-    @cached_property
-    def mean(self) -> Tensor:
-        return self.honest.mean(dim=0)
+    def by_columns(self, work: Callable[[Tensor, slice], Tensor]) -> Tensor:
+        """Build a vector from blocks of the honest updates' columns, which are never all copied."""
+        out = empty_rows(1, self.honest)
+        return fill_blocks(out, lambda at: work(self.honest[:, at], at), self.blocks)[0]
 
     @cached_property
-    def deviations(self) -> Tensor:
-        return self.honest - self.mean
+    def blocks(self) -> list[slice]:
+        # Wider than tall, or summing the blocks' Gram matrices would be much of the work.
+        count, size = self.honest.shape
+        return column_blocks(size, count, self.honest.device, least=4 * count)
+
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.by_columns(lambda block, _: block.sum(dim=0)).div_(len(self.honest))
 
     @cached_property
     def std(self) -> Tensor:
         """The sample standard deviation, or zero for a lone honest client."""
-        return (self.deviations.square().sum(dim=0) / max(len(self.honest) - 1, 1)).sqrt()
+        mean = self.mean
+        squares = self.by_columns(lambda block, at: (block - mean[at]).square_().sum(dim=0))
+        return squares.div_(max(len(self.honest) - 1, 1)).sqrt_()
+
+    def norms(self, centre: Tensor | None = None) -> Tensor:
+        """Each honest update's distance from `centre`, or from zero."""
+        return Inbox.at_server(self.honest).norms(centre)
 
     def along(self, direction: str) -> Tensor:
         """The directions of Shejwalkar and Houmansadr (2021), to push against."""
@@ -78,8 +94,13 @@ class View:
 
     def draw(self, sampler: Callable[..., Tensor]) -> Tensor:
         """Return a row from `torch.rand` or `torch.randn` for each colluder."""
-        rows = [sampler(self.sent.shape[1], generator=generator) for generator in self.generators]
-        return torch.stack(rows).to(self.sent)
+        rows = torch.empty(len(self.generators), self.sent.shape[1])
+
+        def fill(row: int) -> None:
+            sampler(rows.shape[1], generator=self.generators[row], out=rows[row])
+
+        list(on_each_core(fill, range(len(rows)), rows.device))
+        return rows.to(self.sent)
 
 
 @dataclass(frozen=True)
@@ -159,7 +180,7 @@ class Attack(Settings):
 
     def forge(self, view: View) -> Tensor:
         """The attack on a server, under its noise and disguise."""
-        return self(view) + self.cover(view)
+        return self(view) + self.cover(view) if self.noise or self.disguise else self(view)
 
     def cover(self, view: View) -> Tensor | float:
         """What each colluder adds so as to look unlike the others."""
@@ -171,7 +192,7 @@ class Attack(Settings):
             cover += self.disguise * (own - view.mean if len(view.honest) else own)
         if self.noise:
             spread = view.std if len(view.honest) > 1 else own.std(dim=1, keepdim=True)
-            cover += self.noise * spread * view.draw(torch.randn)
+            cover.addcmul_(self.noise * spread, view.draw(torch.randn))
         return cover
 
     def count(self, clients: int) -> int:

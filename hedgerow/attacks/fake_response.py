@@ -12,4 +12,4 @@ class FakeResponse(Ipm):
     decay: float = Field(0.001, gt=0, lt=1)
 
     def __call__(self, view: View) -> Tensor:
-        return super().__call__(view) - self.decay * view.sent
+        return super().__call__(view).sub(view.sent, alpha=self.decay)

@@ -2,8 +2,7 @@ from math import sqrt
 from typing import Literal
 
 from hedgerow.attacks.base import Attack, View
-from hedgerow.attacks.search import krum_model
-from hedgerow.defenses.geometry import gram_of
+from hedgerow.attacks.search import gram_with, krum_model
 from hedgerow.defenses.inbox import squared_distances
 from hedgerow.late import Tensor, torch
 
@@ -24,24 +23,24 @@ class Fang(Attack):
 
 def _beyond_the_extremes(view: View) -> Tensor:
     rising = view.mean > 0
-    edge = view.honest.amin(dim=0).where(rising, view.honest.amax(dim=0))
+    edge = view.by_columns(lambda block, at: block.amin(0).where(rising[at], block.amax(0)))
     beyond = (edge / _STRETCH).where(rising == (edge > 0), edge * _STRETCH)
-    return edge.lerp(beyond, view.draw(torch.rand))
+    shares = view.draw(torch.rand)
+    return torch.lerp(edge, beyond, shares, out=shares)
 
 
 def _against_krum(view: View) -> Tensor:
     push = -view.mean.sign()
-    ranks = krum_model(view.honest, push, view.attackers)
-    step = _upper_bound(view)
+    gram = gram_with(view, push)
+    ranks, step = krum_model(gram, view.attackers), _upper_bound(view, gram[:-1, :-1])
     while step >= _SMALLEST_STEP and ranks(step).min() > 0:
         step /= 2
     return step * push
 
 
-def _upper_bound(view: View) -> float:
+def _upper_bound(view: View, gram: Tensor) -> float:
     margin = view.clients - 2 * view.attackers - 1
     if margin <= 0:
         return 1.0  # the bound holds for a minority only
-    gram = gram_of(view.honest)
     nearest = squared_distances(gram).sqrt().sort().values[:, : len(gram) - 1].sum(dim=1)
     return float(nearest.min() / margin + gram.diagonal().max().sqrt()) / sqrt(len(view.mean))

@@ -29,6 +29,6 @@ class FlMmr(Attack):
                     update.device
                 )
                 # In one dimension, optimal transport matches values by rank.
-                places = places[(sent + update)[places].argsort()]
+                places = places[(sent[places] + update[places]).argsort()]
                 update[places] = surrogate[places].sort().values - sent[places]
         return updates

@@ -14,7 +14,7 @@ class Gaussian(Attack):
     std: PositiveFloat = 1.0
 
     def __call__(self, view: View) -> Tensor:
-        return self.std * view.draw(torch.randn)
+        return view.draw(torch.randn).mul_(self.std)
 
     def per_receiver(self, view: EdgeView) -> Tensor:
         return self.std * view.noise()

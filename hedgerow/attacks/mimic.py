@@ -16,16 +16,17 @@ class Mimic(Attack):
     def observe(self, view: View) -> Memory:
         if view.memory and view.round > self.warm_up:
             return view.memory
-        deviations = view.deviations
-        direction = view.memory.get("direction", deviations[deviations.norm(dim=1).argmax()])
+        honest, mean = view.honest, view.mean
+        if view.memory:
+            direction = view.memory["direction"]
+        else:
+            direction = honest[view.norms(mean).argmax()] - mean
         # One step a round of a power iteration on the running covariance.
-        pushed = functional.normalize(
-            (deviations @ functional.normalize(direction, dim=0)) @ deviations, dim=0
-        )
-        direction = functional.normalize(direction, dim=0).lerp(
-            pushed, 1 / min(view.round, self.warm_up)
-        )
-        victim = (view.honest_ids or range(len(deviations)))[int((deviations @ direction).argmax())]
+        direction = functional.normalize(direction, dim=0)
+        along = honest @ direction - mean @ direction
+        pushed = view.by_columns(lambda block, at: along @ (block - mean[at]))
+        direction.lerp_(functional.normalize(pushed, dim=0), 1 / min(view.round, self.warm_up))
+        victim = (view.honest_ids or range(len(honest)))[int((honest @ direction).argmax())]
         return {"direction": direction, "victim": torch.tensor(victim)}
 
     def __call__(self, view: View) -> Tensor:

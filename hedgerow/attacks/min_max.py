@@ -1,6 +1,5 @@
 from hedgerow.attacks.base import View
-from hedgerow.attacks.search import Directed
-from hedgerow.defenses.geometry import gram_of
+from hedgerow.attacks.search import Directed, gram_with
 from hedgerow.defenses.inbox import squared_distances
 from hedgerow.late import Tensor
 
@@ -11,7 +10,7 @@ class MinMax(Directed):
     name = "min-max"
 
     def step(self, view: View, push: Tensor) -> float:
-        gram = gram_of(view.deviations, push)
+        gram = gram_with(view, push, view.mean)
         honest, along = gram[:-1, :-1], gram[:-1, -1]
         slack = (squared_distances(honest).max() - honest.diagonal()).clamp(min=0)
         return float((along + (along.square() + slack).sqrt()).min())

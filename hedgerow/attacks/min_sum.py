@@ -10,4 +10,4 @@ class MinSum(Directed):
 
     def step(self, view: View, push: Tensor) -> float:
         # Such a sum depends only on the distance from the mean.
-        return float(view.deviations.norm(dim=1).max())
+        return float(view.norms(view.mean).max())

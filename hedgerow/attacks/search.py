@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from hedgerow.attacks.base import Attack, View
-from hedgerow.defenses.geometry import gram_of
+from hedgerow.defenses.columns import product, sum_blocks
 from hedgerow.defenses.inbox import squared_distances
 from hedgerow.defenses.krum import krum_ranks
 from hedgerow.late import Tensor, functional, torch
@@ -27,14 +27,29 @@ class Directed(Attack):
         """How far to go along the unit vector `push`."""
 
 
-def krum_model(honest: Tensor, push: Tensor, attackers: int) -> Callable[[float], Tensor]:
+def gram_with(view: View, push: Tensor, centre: Tensor | None = None) -> Tensor:
+    """The float64 inner products of the honest updates, less `centre`, and then of `push`."""
+
+    def work(columns: slice) -> Tensor:
+        honest = view.honest[:, columns]
+        block = honest.new_empty(len(honest) + 1, honest.shape[1], dtype=torch.float64)
+        block[:-1], block[-1] = honest, push[columns]
+        if centre is not None:
+            block[:-1] -= centre[columns].double()
+        return product(block, block.mT)
+
+    return sum_blocks(work, view.blocks, push.device).cpu()
+
+
+def krum_model(gram: Tensor, attackers: int) -> Callable[[float], Tensor]:
     """Return a function from a step to the Krum ranks of attackers who all send step * push.
 
-    Past the limit of n >= 2f + 3, Krum is taken to assume as many attackers as it can.
+    `gram` is from `gram_with`. Past the limit of n >= 2f + 3, Krum is taken to assume as many
+    attackers as it can.
     """
-    gram = gram_of(honest, push).cpu()
-    clients = len(honest) + attackers
-    rows = torch.arange(clients).clamp(max=len(honest))
+    honest = len(gram) - 1
+    clients = honest + attackers
+    rows = torch.arange(clients).clamp(max=honest)
     heard = torch.ones(1, clients, dtype=torch.bool)
     assumed = torch.tensor([assumable(clients, attackers)])
 
@@ -42,7 +57,7 @@ def krum_model(honest: Tensor, push: Tensor, attackers: int) -> Callable[[float]
         scales = torch.ones(len(gram), dtype=gram.dtype)
         scales[-1] = step
         distances = squared_distances(gram * scales * scales[:, None])[rows][:, rows]
-        return krum_ranks(distances[None], heard, assumed)[0, len(honest) :]
+        return krum_ranks(distances[None], heard, assumed)[0, honest:]
 
     return ranks
 

@@ -56,7 +56,7 @@ class Searched(Attack):
 
         def attempt(multiple: float) -> tuple[float, Plan]:
             tried = min(max(strength * multiple, _WEAKEST), _STRONGEST)
-            updates = covered + tried * pushes
+            updates = covered.add(pushes, alpha=tried)
             outcome = rehearse(updates)
             return float(outcome.aggregate[0] @ aim), Plan(updates, tried, outcome.state)
 
@@ -75,7 +75,7 @@ class Searched(Attack):
             return view.train(view.sent, True) - own
         tilts = self.direction in ("bias", "prior")
         along = _tilt(view, self.direction == "prior") if tilts else view.along(self.direction)
-        return -float(view.honest.norm(dim=1).median()) * functional.normalize(along, dim=0)[None]
+        return -float(view.norms().median()) * functional.normalize(along, dim=0)[None]
 
 
 def _tilt(view: View, through_weights: bool) -> Tensor:

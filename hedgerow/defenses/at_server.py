@@ -10,6 +10,7 @@ from hedgerow.defenses.base import Context, Defense, Local, Outcome
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.median import coordinate_median
 from hedgerow.errors import HedgerowError
+from hedgerow.memory import empty_rows
 
 
 class AtServer(Defense):
@@ -40,11 +41,10 @@ class AtServer(Defense):
                 else -losses.nan_to_num(1e30, 1e30)
             )
 
-        models = (
-            torch.cat([coordinate_median(inbox), inbox.updates])
-            .add_(context.reference)
-            .nan_to_num_()
-        )
+        models = empty_rows(1 + len(inbox.updates), inbox.updates)
+        torch.add(coordinate_median(inbox), context.reference, out=models[:1])
+        torch.add(inbox.updates, context.reference, out=models[1:])
+        models.nan_to_num_()
         # A node's memory is by place, so it holds only while the same clients answer.
         clients = list(inbox.clients)
         memory = context.state["memory"] if context.state.get("clients") == clients else {}

@@ -6,14 +6,15 @@ from functools import reduce
 from typing import ClassVar
 
 from hedgerow.defenses.base import Context, Defense, Local, Outcome
+from hedgerow.defenses.columns import column_blocks, sum_blocks
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.sorting import sorted_rows
 from hedgerow.errors import HedgerowError
 from hedgerow.late import Tensor, linalg, torch
 from hedgerow.layout import Layout
 
-# Distances are summed over blocks of this many numbers, which stay in the cache.
-_BLOCK_NUMBERS = {"cpu": 2**20, "cuda": 2**27}
+# Blocks of fewer columns would cost more to gather than to measure.
+_NARROWEST = 1024
 
 
 class PeerDefense(Defense):
@@ -56,11 +57,16 @@ def joint_norms(parts: Iterable[Tensor]) -> Tensor:
 
 
 def distances_from_own(inbox: Inbox) -> Tensor:
-    """Receivers x places."""
-    width = max(1, _BLOCK_NUMBERS[inbox.updates.device.type] // inbox.sources.numel())
-    firsts = range(0, inbox.updates.shape[1], width)
-    blocks = (inbox.gather(slice(first, first + width)) for first in firsts)
-    return joint_norms(block.sub_(block[:, :1].clone()) for block in blocks)
+    """Receivers x places. One too large for the models' type is infinite."""
+    updates = inbox.updates
+
+    def squares(columns: slice) -> Tensor:
+        block = inbox.gather(columns)
+        norms: Tensor = linalg.vector_norm(block.sub_(block[:, :1].clone()), dim=2)
+        return norms.square_()
+
+    blocks = column_blocks(updates.shape[1], inbox.sources.numel(), updates.device, _NARROWEST)
+    return sum_blocks(squares, blocks, updates.device).to(updates.dtype).sqrt_()
 
 
 def lower_median(values: Tensor, counted: Tensor) -> Tensor:

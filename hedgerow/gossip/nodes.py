@@ -1,29 +1,29 @@
 """A host's honest nodes. Each has its own model and data, and aggregates for itself."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from hedgerow.defenses import Context, Defense, Inbox, Outcome
-from hedgerow.defenses.base import Local, Measure, State
+from hedgerow.defenses.base import Local, State
 from hedgerow.defenses.peer import PeerDefense
 from hedgerow.errors import ConditionError
 from hedgerow.gossip.mail import MISSING, NOTHING, Mail
 from hedgerow.gossip.network import Group, Network
 from hedgerow.gossip.sampler import Sampler
+from hedgerow.gossip.scoring import Scorer
 from hedgerow.late import Tensor, torch
 from hedgerow.seeds import simulation_secret
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.sgd import Sgd, StepSettings
-from hedgerow.tasks.task import Task, example_losses
+from hedgerow.tasks.task import Task
 from hedgerow.tasks.training import train_nodes
 from hedgerow.topologies.edges import Indices
 
 DIVERGED = "round skipped: the node's result is not finite"
-_WORST_LOSS = 1e30
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,6 @@ class Nodes:
         self._members = [self._members_of(group) for group in self.groups]
         self._sampler = Sampler(task, protocol.seed)
         self._sgd = Sgd(task, protocol.train, protocol.dro)
-        self._forward = task.classifier.forward(depth=2)
         self._secret = simulation_secret(protocol.seed)
         row_of = np.full(len(network.edges.places), NOTHING)
         row_of[nodes] = np.arange(len(nodes))
@@ -118,15 +117,33 @@ class Nodes:
         """Let each node aggregate its own model with those that reached it (Eq. 6)."""
         mail = self.outgoing().over(incoming.screened())
         mixed = torch.empty_like(self.progress.models)
-        for index, members in enumerate(self._members):
-            mixed.index_copy_(0, members, self._mix_group(index, number, mail))
+
+        def work(index: int) -> dict[str, Tensor]:
+            aggregate, left_out = self._mix_group(index, number, mail)
+            mixed.index_copy_(0, self._members[index], aggregate)
+            return left_out
+
+        # With few groups, a core would wait for the largest, so all cores share each.
+        many = len(self.groups) >= 2 * torch.get_num_threads()
+        each = self._protocol.task.side_by_side if many else map
+        for group, left_out in zip(self.groups, each(work, range(len(self.groups))), strict=True):
+            self._count(group, left_out)
         self.progress.models = self.progress.previous = mixed
+
+    def _count(self, group: Group, left_out: dict[str, Tensor]) -> None:
+        """Count each place under the first reason that holds for it."""
+        uncounted, edges = group.real, group.edges.flatten()
+        for reason, places in left_out.items():
+            counted = uncounted & places
+            self.refusals[reason].index_add_(0, edges, counted.flatten().long())
+            uncounted = uncounted ^ counted
 
     def _members_of(self, group: Group) -> Tensor:
         """The rows of a group's nodes."""
         return torch.from_numpy(np.searchsorted(self.nodes, group.nodes)).to(group.edges.device)
 
-    def _mix_group(self, index: int, number: int, mail: Mail) -> Tensor:
+    def _mix_group(self, index: int, number: int, mail: Mail) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return a group's new models, and for each reason the places that were left out."""
         protocol, group, members = self._protocol, self.groups[index], self._members[index]
         sources = mail.rows[group.edges]
         heard = group.real & (sources != NOTHING)
@@ -137,7 +154,6 @@ class Nodes:
         outcome = protocol.defense(inbox, context)
         self.progress.memory[index] = dict(outcome.state)
 
-        # Each place is counted under the first reason that holds for it.
         reasons, aggregate = {}, outcome.aggregate
         if not torch.equal(heard, group.real):
             reasons = {
@@ -151,12 +167,7 @@ class Nodes:
             skipped[DIVERGED] = ~aggregate.isfinite().all(dim=1, keepdim=True)
         for receivers in skipped.values():
             aggregate = aggregate.where(~receivers, self.progress.models[members])
-        uncounted = group.real
-        for reason, places in {**reasons, **skipped, **outcome.refused}.items():
-            counted = uncounted & places
-            self.refusals[reason].index_add_(0, group.edges.flatten(), counted.flatten().long())
-            uncounted = uncounted & ~counted
-        return aggregate
+        return aggregate, {**reasons, **skipped, **outcome.refused}
 
     def rehearsal(self, group: Group, number: int) -> Callable[[Inbox], Outcome]:
         """Let simulated attackers try inboxes on these receivers' rule, and keep no trace.
@@ -176,9 +187,10 @@ class Nodes:
     def _context(
         self, group: Group, members: Tensor, number: int, state: State, sample: str = "verification"
     ) -> Context:
-        protocol = self._protocol
+        protocol, private = self._protocol, self.progress.private
         shards = np.searchsorted(protocol.network.honest, group.nodes)
-        score = partial(self._score, shards, number, sample=sample)
+        statistics = {name: private[name][members] for name in protocol.task.classifier.statistics}
+        score = Scorer(protocol.task, self._sampler, shards, (number, sample), statistics)
         return Context(
             number,
             self.progress.previous.index_select(0, members),
@@ -199,36 +211,3 @@ class Nodes:
             except ConditionError as error:
                 broken[f"round skipped: {error}"][row] = True
         return dict(broken)
-
-    def _score(
-        self,
-        shards: Indices,
-        number: int,
-        layers: Sequence[Tensor],
-        measure: Measure,
-        samples: int,
-        fraction: float,
-        sample: str = "verification",
-    ) -> Tensor:
-        task = self._protocol.task
-        rows, shares = self._sampler.draw(shards, samples, (number, sample), fraction)
-        # A neighbour's weights are tried with the node's own running statistics.
-        members, private = np.searchsorted(self._shards, shards), self.progress.private
-        own = {name: private[name][members][:, None] for name in task.classifier.statistics}
-        weights = {
-            slot.name: layer.view(layer.shape[:2] + slot.shape)
-            for slot, layer in zip(task.layout.spans, layers, strict=True)
-        }
-        logits = self._forward(weights | own, task.inputs_at(rows)[:, None])
-        labels = task.train.labels[rows][:, None]
-        if measure == "loss":
-            losses = example_losses(logits, labels.expand(logits.shape[:-1]))
-            losses = losses.nan_to_num(_WORST_LOSS).clamp(max=_WORST_LOSS)
-            return -(losses * shares[:, None]).sum(dim=2)
-        # An answer is right if all other logits are below the label's. `argmax` is far slower.
-        by_class = logits.mT
-        labelled = by_class.gather(2, labels[:, None].expand(-1, logits.shape[1], -1, -1))
-        right = by_class.lt_(labelled).sum(dim=2).eq_(task.classes - 1)
-        # Counted in whole examples, so that equal accuracies are exactly equal.
-        drawn = (shares[:, None] > 0).to(logits)
-        return right.mul_(drawn).sum(dim=2) / drawn.sum(dim=2)

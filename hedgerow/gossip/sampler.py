@@ -1,5 +1,7 @@
 """Draws every node's batch at once, the same on any host."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from hedgerow.late import Tensor, torch
@@ -16,19 +18,19 @@ class Sampler:
         self._rows = np.concatenate([shuffle(shard) for shard in task.shards])
         self._sizes = np.array([len(shard) for shard in task.shards])
         self._starts = self._sizes.cumsum() - self._sizes
-        self._seed, self._device = seed, task.device
-        self._key: tuple[object, ...] = ()
-        self._offsets = np.zeros_like(self._sizes)
+        self._device, sizes = task.device, self._sizes
+        # Drawn for all nodes at once, and asked for group by group.
+        self._offsets = lru_cache(maxsize=2)(
+            lambda key: numpy_generator(seed, *key).integers(sizes)
+        )
 
     def draw(
         self, shards: Indices, size: int, key: tuple[object, ...], fraction: float = 1.0
     ) -> tuple[Tensor, Tensor]:
         """Return rows of the training set for each shard, and shares that sum to one over them."""
-        if key != self._key:
-            self._key, self._offsets = key, numpy_generator(self._seed, *key).integers(self._sizes)
         counts = np.minimum(size, np.ceil(fraction * self._sizes))
         places = np.arange(int(counts.max()))
-        window = (self._offsets[shards, None] + places) % self._sizes[shards, None]
+        window = (self._offsets(key)[shards, None] + places) % self._sizes[shards, None]
         shares = (places < counts[shards, None]) / counts[shards, None]
         return (
             torch.from_numpy(self._rows[self._starts[shards, None] + window]).to(self._device),
