@@ -1,17 +1,25 @@
-"""Time and peak memory of a command, with everything that it starts."""
+"""Time and peak memory of a call, or of a command with everything that it starts."""
 
 import re
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 import psutil
 
 from hedgerow.memory import return_freed_memory
 
 MEGABYTE = 2**20
+
+
+def milliseconds(seconds: Sequence[float]) -> str:
+    """The median, and half the range if there are several times."""
+    middle, spread = 1000 * median(seconds), 500 * (max(seconds) - min(seconds))
+    digits = 2 if middle < 1 else 1 if middle < 100 else 0
+    return f"{middle:.{digits}f}" + (f" ± {spread:.{digits}f}" if len(seconds) > 1 else "")
 
 
 def extra_megabytes(work: Callable[[], object]) -> float:

@@ -205,7 +205,7 @@ def test_recess_reaches_the_same_trust_when_it_tests_a_few_clients_at_a_time(mon
         return tests * (1 + torch.tensor(clients))[:, None], [True] * len(clients)
 
     together = apply("recess", UPDATES, {"ask": ask})
-    monkeypatch.setattr("hedgerow.defenses.recess._BATCH_NUMBERS", 1)
+    monkeypatch.setattr("hedgerow.defenses.base._GROUP_NUMBERS", 1)
     apart = apply("recess", UPDATES, {"ask": ask})
     assert list(map(len, batches)) == [15, *[2] * 7, 1]
     assert apart.aggregate.numpy() == pytest.approx(together.aggregate.numpy())

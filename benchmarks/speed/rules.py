@@ -1,90 +1,105 @@
-"""Our bare rules beside other libraries', on 50 updates. ByzPy and krum join in if installed."""
+"""Each bare rule and step beside the fastest of Flower, ByzFL, krum and ByzPy for it.
 
-import importlib
+Every peer runs at the smallest size, and goes on to the next unless it is far behind the fastest.
+Memory is the resident peak beyond the input and any new output. The limit is what the machine
+needs for the rule's passes over memory, products and sorts.
+"""
+
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from itertools import count
+from statistics import median
 from typing import Any
 
-import byzfl
-import torch
+import numpy as np
 
 from benchmarks.cells import print_table
-from benchmarks.speed.strategies import ATTACKERS, CLIENTS, SIZES, best, cost
-from hedgerow.defenses import DEFENSES, Context, Inbox
-from hedgerow.defenses.steps import STEPS
+from benchmarks.measure import MEGABYTE, extra_megabytes, milliseconds
+from benchmarks.speed import limits
+from benchmarks.speed.bench import Bench, in_turns, seconds_of
+from benchmarks.speed.peer_rules import Call, Case, Updates, cases
 
-Rule = Callable[[torch.Tensor], Any]
-# The same few iterations for all.
-OPTIONS = {"geometric-median": {"iterations": 3}, "centered-clipping": {"radius": 100.0}}
-
-
-def ours(name: str, updates: torch.Tensor) -> Any:
-    context = Context(1, torch.zeros_like(updates[0]), None, b"")
-    return (DEFENSES | STEPS)[name](**OPTIONS.get(name, {}))(Inbox.at_server(updates), context)
+# Clients, weights, and how many times the fastest peer's time still earns a place at the next size.
+SIZES = ((50, 10_000, 10), (37, 150_001, 3), (50, 1_000_000, 1))
+TURNS, SLOW_SECONDS, BURST_SECONDS = 5, 1.0, 0.02
+OURS = "ours"
 
 
-def peers() -> dict[str, dict[str, Rule]]:
-    theirs = {
-        "median": byzfl.Median,
-        "trimmed-mean": partial(byzfl.TrMean, ATTACKERS),
-        "krum": partial(byzfl.Krum, ATTACKERS),
-        "multi-krum": partial(byzfl.MultiKrum, ATTACKERS),
-        "geometric-median": byzfl.GeometricMedian,
-        "centered-clipping": byzfl.CenteredClipping,
-    }
-    rules: dict[str, dict[str, Rule]] = {
-        name: {
-            "ByzFL, torch": lambda u, make=make: make()(u),
-            "ByzFL, NumPy": lambda u, make=make: make()(u.numpy()),
-        }
-        for name, make in theirs.items()
-    }
-    rules["nnm"] = {}  # ByzFL's needs 8 GB at this size
-    with suppress(ImportError):
-        for name, module, kind, options in (
-            ("median", "median", "Median", {}),
-            ("trimmed-mean", "trimmed_mean", "TrimmedMean", {"f": ATTACKERS}),
-            ("multi-krum", "multikrum", "MultiKrum", {"n": CLIENTS, "f": ATTACKERS}),
-        ):
-            rule = getattr(importlib.import_module(f"krum.primitives.aggregators.{module}"), kind)
-            rules[name]["krum"] = partial(rule.aggregate, **options)
-    with suppress(ImportError):
-        from byzpy.aggregators import coordinate_wise, geometric_wise
-        from byzpy.pre_aggregators.nnm import NearestNeighborMixing
-
-        for name, method in {
-            "median": coordinate_wise.CoordinateWiseMedian().aggregate,
-            "krum": geometric_wise.Krum(ATTACKERS).aggregate,
-            "multi-krum": geometric_wise.MultiKrum(ATTACKERS, CLIENTS - ATTACKERS).aggregate,
-            "nnm": NearestNeighborMixing(ATTACKERS).pre_aggregate,
-        }.items():
-            rules[name]["ByzPy"] = lambda u, method=method: method(list(u))
-    return rules
+def turn(call: Call, reset: Callable[[], None]) -> float:
+    """Quick calls are repeated, so that none pays for the threads and caches of the one before."""
+    times: list[float] = []
+    while sum(times) < BURST_SECONDS and len(times) < 9:
+        reset()
+        times.append(seconds_of(call))
+    return median(times)
 
 
-def main() -> None:
-    rows = []
-    for name, rivals in peers().items():
-        for size in SIZES if rivals else ():
-            updates = torch.randn(CLIENTS, size, generator=torch.Generator().manual_seed(0))
-            times = {
-                label: 1000 * best(cost(partial(rule, updates)) for _ in count())[0]
-                for label, rule in {"ours": partial(ours, name), **rivals}.items()
+def examine(call: Call, updates: Updates) -> tuple[np.ndarray, float, float]:
+    """Return a call's result, its seconds and its working megabytes."""
+    found: list[Any] = []
+    megabytes = extra_megabytes(lambda: found.append(seconds_of(lambda: found.append(call()))))
+    result, seconds = found
+    parts = [np.asarray(part) for part in (result if isinstance(result, list) else [result])]
+    new = sum(part.nbytes for part in parts if not np.may_share_memory(part, updates.array))
+    # A sample of the columns is compared, to keep a step's output small.
+    sample = np.squeeze([part[..., :: 1 + part.shape[-1] // 20_000] for part in parts])
+    return sample, seconds, max(megabytes - new / MEGABYTE, 0)
+
+
+def contest(name: str, case: Case, updates: Updates, out: set[str], slack: float) -> list[str]:
+    """Return a row of the table, and add the peers that fall far behind to `out`."""
+    original = updates.array.copy() if case.overwrites else None
+
+    def reset() -> None:
+        if original is not None:
+            np.copyto(updates.array, original)
+
+    calls = {OURS: case.ours} | {k: v for k, v in (case.same | case.other).items() if k not in out}
+    results, first, memory = {}, {}, {}
+    for label, call in calls.items():
+        if updates.array.size < 10**6:  # pay for imports and thread pools before measuring
+            reset(), call()
+        reset()
+        results[label], first[label], memory[label] = examine(call, updates)
+        if label in case.same and not np.allclose(results[label], results[OURS], 1e-3, 1e-3):
+            raise AssertionError(f"{name}: {label} disagrees with ours")
+
+    best = min(seconds for label, seconds in first.items() if label != OURS)
+    repeated = [k for k in calls if k == OURS or first[k] <= min(2 * best, SLOW_SECONDS)]
+    times = {label: [seconds] for label, seconds in first.items()}
+    times |= in_turns({label: partial(turn, calls[label], reset) for label in repeated}, TURNS)
+    reset()
+    mine = times.pop(OURS)
+    fastest = min(times, key=lambda label: median(times[label]))
+    out.update(label for label in times if median(times[label]) > slack * median(times[fastest]))
+    return [
+        name,
+        milliseconds(mine),
+        f"{milliseconds(times[fastest])} ({fastest})",
+        f"{median(times[fastest]) / median(mine):.1f}x",
+        f"{1000 * case.least.seconds(*updates.array.shape):.1f}",
+        f"{memory[OURS]:.0f} / {memory[fastest]:.0f}",
+    ]
+
+
+def measure(bench: Bench) -> None:
+    out: dict[str, set[str]] = {}
+    tables = []
+    for clients, size, slack in SIZES:
+        updates = Updates(clients, size)
+        tables.append(
+            {
+                name: contest(name, case, updates, out.setdefault(name, set()), slack)
+                for name, case in cases(updates)
             }
-            mine, fastest = times.pop("ours"), min(times, key=times.__getitem__)
-            rows.append(
-                [
-                    name,
-                    f"{size:,}",
-                    f"{mine:.1f}",
-                    f"{times[fastest]:.1f} ({fastest})",
-                    f"{times[fastest] / mine:.1f}x",
-                ]
-            )
-    print_table(["rule", "weights", "ours, ms", "fastest peer, ms", "lead"], rows)
-
-
-if __name__ == "__main__":
-    main()
+        )
+    *smaller, largest = tables
+    print(f"{clients} clients x {size:,} weights. {limits.describe(clients, size)}")
+    header = ["rule", "ours, ms", "fastest peer, ms", "lead", "limit, ms", "MB, ours / peer's"]
+    print_table(header, largest.values())
+    print_table(
+        ["ours, ms (lead)", *(f"{clients} x {size:,}" for clients, size, _ in SIZES[:-1])],
+        [
+            [name, *(f"{t[name][1]} ({t[name][3]})" if name in t else "" for t in smaller)]
+            for name in smaller[0]
+        ],
+    )

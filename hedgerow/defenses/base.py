@@ -1,7 +1,7 @@
 """What every defence takes and gives."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -16,6 +16,8 @@ from hedgerow.settings import Settings
 State = Mapping[Any, Any]
 """Tensors, numbers and text in plain containers, so that a checkpoint can hold it."""
 
+# A group's probes and answers are held together. Each further group is one more wait for replies.
+_GROUP_NUMBERS, _MOST_GROUPS = 2**26, 12
 _ROUNDING = 1e-9  # 0.29 * 100 falls just short of 29
 
 Ask = Callable[[Sequence[int], Iterable[Tensor]], tuple[Tensor, list[bool]]]
@@ -61,6 +63,11 @@ class Context:
     local: Local | None = None
     revealed: Tensor | None = None
     """The places that attackers fill, for a rule that `is_told_attackers` and no other."""
+
+    def groups(self, clients: Sequence[int]) -> Iterator[Sequence[int]]:
+        """Split clients into those to `ask` at the same time."""
+        size = max(_GROUP_NUMBERS // self.layout.size, -(-len(clients) // _MOST_GROUPS), 1)
+        return (clients[first : first + size] for first in range(0, len(clients), size))
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,6 @@ from hedgerow.late import Tensor, functional, torch
 from hedgerow.memory import empty_matrix
 from hedgerow.seeds import torch_generator
 
-# Tests, messages and answers are three copies, so a large round is tested a part at a time.
-_BATCH_NUMBERS, _MOST_BATCHES = 2**24, 8
-
 
 class Recess(Defense):
     """Sends clients their own update as the aggregate, and scores answers (Yan et al., 2023)."""
@@ -39,8 +36,7 @@ class Recess(Defense):
         norms, generator = inbox.norms(), torch_generator(context.secret, context.round)
         # The paper's unit is a normalised gradient. For model updates it is the usual update.
         unit = float(usual_size(norms[rows]))
-        height = max(1, _BATCH_NUMBERS // len(context.reference), -(-len(norms) // _MOST_BATCHES))
-        for batch in (rows[first : first + height] for first in range(0, len(rows), height)):
+        for batch in map(list, context.groups(rows)):
             clients = [inbox.clients[row] for row in batch]
             tests = self._tests(inbox.updates, batch, norms, generator)
             abnormalities = self._abnormalities(clients, tests, unit, context)
