@@ -142,10 +142,8 @@ def cases(u: Updates) -> Iterator[tuple[str, Case]]:
         Case(
             ours("multi-krum"),
             Work(2, products=0.5),
-            by_py(geometric_wise.MultiKrum(f + 1, n - f))
-            | krum("multikrum", "MultiKrum", n=n, f=f, m=n - f)
-            | flower_krum(n - f),
-            by_fl(byzfl.MultiKrum, f),
+            krum("multikrum", "MultiKrum", n=n, f=f, m=n - f) | flower_krum(n - f),
+            by_fl(byzfl.MultiKrum, f) | by_py(geometric_wise.MultiKrum(f, n - f)),
         ),
     )
     yield (
