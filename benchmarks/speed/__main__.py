@@ -1,7 +1,6 @@
 """Runs every speed benchmark, or the parts named, and prints their tables as Markdown."""
 
 import argparse
-import importlib
 import multiprocessing
 import os
 import sys
@@ -14,10 +13,6 @@ PARTS = (
     *("defenses", "attacks", "gossip", "files", "scale"),
 )
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-
-
-def _run(part: str, bench: Bench) -> None:
-    importlib.import_module(f"benchmarks.speed.{part}").measure(bench)
 
 
 def main() -> None:
@@ -38,7 +33,7 @@ def main() -> None:
         print(f"## {part}\n", flush=True)
         began = time.perf_counter()
         # In a process of its own, so that no part inherits another's imports or heap.
-        process = multiprocessing.get_context("spawn").Process(target=_run, args=(part, bench))
+        process = multiprocessing.get_context("spawn").Process(target=bench.run, args=(part,))
         process.start()
         process.join()
         failed += [part] * bool(process.exitcode)

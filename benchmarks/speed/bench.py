@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TypeVar
 
 from benchmarks.cells import Cell
@@ -16,6 +17,9 @@ class Bench:
     threads: int
     """What every contender may use. The environment already says so."""
     copies: Mapping[str, str]
+
+    def run(self, part: str) -> None:
+        import_module(f"benchmarks.speed.{part}").measure(self)
 
     def data(self, name: str) -> Cell:
         """The keys that select a data set, from its local copy if one was given."""
