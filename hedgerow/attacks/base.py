@@ -73,7 +73,8 @@ class View:
 
     @cached_property
     def mean(self) -> Tensor:
-        return self.by_columns(lambda block, _: block.sum(dim=0)).div_(len(self.honest))
+        inbox = Inbox.at_server(self.honest)
+        return inbox.combine(inbox.weights)[0].div_(len(self.honest))
 
     @cached_property
     def std(self) -> Tensor:
@@ -94,7 +95,7 @@ class View:
 
     def draw(self, sampler: Callable[..., Tensor]) -> Tensor:
         """Return a row from `torch.rand` or `torch.randn` for each colluder."""
-        rows = torch.empty(len(self.generators), self.sent.shape[1])
+        rows = empty_rows(len(self.generators), torch.empty(0, self.sent.shape[1]))
 
         def fill(row: int) -> None:
             sampler(rows.shape[1], generator=self.generators[row], out=rows[row])

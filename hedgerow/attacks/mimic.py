@@ -1,6 +1,8 @@
 from pydantic import PositiveInt
 
 from hedgerow.attacks.base import Attack, Memory, View
+from hedgerow.defenses.columns import product
+from hedgerow.defenses.inbox import Inbox
 from hedgerow.late import Tensor, functional, torch
 
 
@@ -23,14 +25,22 @@ class Mimic(Attack):
             direction = honest[view.norms(mean).argmax()] - mean
         # One step a round of a power iteration on the running covariance.
         direction = functional.normalize(direction, dim=0)
-        along = honest @ direction - mean @ direction
-        pushed = view.by_columns(lambda block, at: along @ (block - mean[at]))
+        along = _projections(honest, direction)
+        pushed = view.by_columns(lambda block, at: product(along, block - mean[at]))
         direction.lerp_(functional.normalize(pushed, dim=0), 1 / min(view.round, self.warm_up))
-        victim = (view.honest_ids or range(len(honest)))[int((honest @ direction).argmax())]
+        victim = (view.honest_ids or range(len(honest)))[
+            int(_projections(honest, direction).argmax())
+        ]
         return {"direction": direction, "victim": torch.tensor(victim)}
 
     def __call__(self, view: View) -> Tensor:
         victim = int(view.memory["victim"])
         if victim in view.honest_ids:
             return view.honest[view.honest_ids.index(victim)]
-        return view.honest[(view.honest @ view.memory["direction"]).argmax()]
+        return view.honest[_projections(view.honest, view.memory["direction"]).argmax()]
+
+
+def _projections(honest: Tensor, direction: Tensor) -> Tensor:
+    """Of the updates less their mean."""
+    along = Inbox.at_server(honest).project(direction)
+    return (along - along.mean()).to(honest)

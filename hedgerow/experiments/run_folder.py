@@ -54,9 +54,9 @@ class RunFolder(SavedRun):
             path = Path(mkdtemp(prefix=strftime("%Y%m%d-%H%M%S-"), dir="runs"))
         folder = cls(path)
         make_folder(folder.path)
-        folder._check_empty()  # before the lock, which would litter a folder that is not ours
+        folder.check_empty()  # before the lock, which would litter a folder that is not ours
         with folder.locked():
-            folder._check_empty()
+            folder.check_empty()
             replace_file(folder.config_file, tomli_w.dumps(config.tables()).encode())
         return folder
 
@@ -122,9 +122,10 @@ class RunFolder(SavedRun):
         text = json.dumps(record, indent=2, allow_nan=False)
         replace_file(self.summary_file, f"{text}\n".encode())
 
-    def _check_empty(self) -> None:
+    def check_empty(self) -> None:
+        """Raise unless a new run could take this folder."""
         left_by_a_kill = {self.path / _LOCK, draft_of(self.config_file)}
-        if set(self.path.iterdir()) - left_by_a_kill:
+        if self.path.is_dir() and set(self.path.iterdir()) - left_by_a_kill:
             advice = ", or resume its run" if self.exists() else ""
             raise HedgerowError(f"{self.path} is not empty: choose another folder{advice}")
 

@@ -48,13 +48,16 @@ class GossipProtocol:
             raise ConditionError(
                 f"{self.defense.name} cannot start from zero: set model.random-start = true"
             )
-        for node, degree, attackers in self.network.neighbourhoods():
-            try:
-                self.defense.check_node(degree, attackers)
-            except ConditionError as error:
-                raise ConditionError(
-                    f"at node {node}, with {degree} neighbours: {error}"
-                ) from error
+        check_rule(self.defense, self.network)
+
+
+def check_rule(defense: Defense, network: Network) -> None:
+    """Raise if some node has too few neighbours for the rule."""
+    for node, degree, attackers in network.neighbourhoods():
+        try:
+            defense.check_node(degree, attackers)
+        except ConditionError as error:
+            raise ConditionError(f"at node {node}, with {degree} neighbours: {error}") from error
 
 
 @dataclass
@@ -117,17 +120,10 @@ class Nodes:
         """Let each node aggregate its own model with those that reached it (Eq. 6)."""
         mail = self.outgoing().over(incoming.screened())
         mixed = torch.empty_like(self.progress.models)
-
-        def work(index: int) -> dict[str, Tensor]:
+        for index, members in enumerate(self._members):
             aggregate, left_out = self._mix_group(index, number, mail)
-            mixed.index_copy_(0, self._members[index], aggregate)
-            return left_out
-
-        # With few groups, a core would wait for the largest, so all cores share each.
-        many = len(self.groups) >= 2 * torch.get_num_threads()
-        each = self._protocol.task.side_by_side if many else map
-        for group, left_out in zip(self.groups, each(work, range(len(self.groups))), strict=True):
-            self._count(group, left_out)
+            mixed.index_copy_(0, members, aggregate)
+            self._count(self.groups[index], left_out)
         self.progress.models = self.progress.previous = mixed
 
     def _count(self, group: Group, left_out: dict[str, Tensor]) -> None:

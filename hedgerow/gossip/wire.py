@@ -63,7 +63,7 @@ def read_mail(record: Mapping[str, Array], network: Network, edges: Indices, tas
 def write_progress(nodes: Nodes) -> ArrayRecord:
     """Join the groups of each width, since where they are cut depends on the device."""
     progress, parts = nodes.progress, defaultdict(list)
-    for index, memory in sorted(progress.memory.items()):
+    for index, memory in progress.memory.items():
         for name, tensor in memory.items():
             parts[f"{nodes.groups[index].width}/{name}"].append(tensor)
     tensors = {name: torch.cat(pieces) for name, pieces in parts.items()}
