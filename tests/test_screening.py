@@ -44,12 +44,14 @@ def test_a_bad_reply_is_dropped_with_its_reason(fault, place):
 
 
 @pytest.mark.parametrize("fault", ["nan", "crash", "no records"])
-def test_a_bad_answer_to_a_probe_proves_nothing(fault):
+@pytest.mark.parametrize("half", [1, 2])
+def test_a_bad_answer_to_either_half_of_a_probe_proves_nothing(fault, half):
     task, calls = Regression(), []
 
     def fickle(model):
         calls.append(None)
-        return BAD_REPLIES[fault][0](model) if len(calls) > 1 else task.honest(model)
+        # An unclear answer to the first half brings the second.
+        return BAD_REPLIES[fault][0](model) if len(calls) > half else task.drifting(model)
 
     grid = Federation([task.honest, fickle, task.honest])
     _, [verdicts] = grid.train(SpecShield(secret=b"test"), task.initial, 1)

@@ -236,7 +236,7 @@ def test_probing_in_groups_changes_no_verdict(defense, monkeypatch):
         return *grid.train(strategy, Regression().initial, 3), len(grid.timeouts)
 
     model, history, exchanges = train()
-    monkeypatch.setattr("hedgerow.defenses.specshield.interview._GROUP_NUMBERS", 3 * 200)
+    monkeypatch.setattr("hedgerow.defenses.base._GROUP_NUMBERS", 3 * 200)
     grouped_model, grouped_history, grouped_exchanges = train()
     assert grouped_exchanges > exchanges
     assert grouped_history == history

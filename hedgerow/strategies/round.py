@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hedgerow.layout import Arrays, Layout
 from hedgerow.records import from_record, model_key, to_record
-from hedgerow.strategies.exchange import harvest
+from hedgerow.strategies.exchange import handed_over, harvest
 from hedgerow.strategies.screening import Reply
 
 TrainTrusted = Callable[[ArrayRecord], ArrayRecord]
@@ -42,8 +42,8 @@ class Round:
             )
             metadata = original.metadata
             asked.append(Message(content, node, metadata.message_type, group_id=metadata.group_id))
-        replies = self.grid.send_and_receive(asked, timeout=self.timeout) if asked else []
-        crop = harvest(asked, replies, self.layout, self.weight_key)
+        replies = [*self.grid.send_and_receive(asked, timeout=self.timeout)] if asked else []
+        crop = harvest(asked, handed_over(replies), self.layout, self.weight_key)
         answered = [node in crop.replies for node in nodes]
         if list(crop.replies) == list(nodes):
             return crop.updates.to(device), answered

@@ -7,7 +7,7 @@ import numpy as np
 
 from hedgerow.defenses.base import Context
 from hedgerow.defenses.specshield.clusters import NOISE, cluster
-from hedgerow.defenses.specshield.interview import groups, interview
+from hedgerow.defenses.specshield.interview import interview
 from hedgerow.defenses.specshield.probe import Prober
 from hedgerow.defenses.specshield.spectrum import BANDS, Floats, Profile, length
 from hedgerow.defenses.specshield.standing import Standing, Standings
@@ -41,7 +41,7 @@ class Examiner:
         tries = max(_PROBES_A_ROUND, _BLOCKS_A_ROUND // prober.blocks)
         for attempt in range(tries + _STRAIGHT_PROBES):
             straight = {client for client in pending if standings[client].straight}
-            for group in groups(pending, context):
+            for group in context.groups(pending):
                 probed = {client: standings[client] for client in group}
                 enough = {client: self._early_bar(standings[client]) for client in group}
                 standings.update(interview(prober, probed, updates, enough, attempt, context))

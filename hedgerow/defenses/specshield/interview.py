@@ -1,6 +1,6 @@
 """Sends clients one probe each, and reads their answers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -12,15 +12,6 @@ from hedgerow.defenses.specshield.standing import SCALES, Standing, Standings
 from hedgerow.late import torch
 
 Result = TypeVar("Result")
-
-# A group's probes and answers are held together. Each further group is one more wait for replies.
-_GROUP_NUMBERS, _MOST_GROUPS = 2**26, 12
-
-
-def groups(clients: Sequence[int], context: Context) -> Iterator[Sequence[int]]:
-    """Split the clients into those to be probed at the same time."""
-    size = max(_GROUP_NUMBERS // context.layout.size, -(-len(clients) // _MOST_GROUPS), 1)
-    return (clients[first : first + size] for first in range(0, len(clients), size))
 
 
 def for_each(work: Callable[[int], Result], clients: Sequence[int]) -> dict[int, Result]:

@@ -13,7 +13,7 @@ from hedgerow.defenses.geometry import oversized
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.defenses.specshield.budget import Budget
 from hedgerow.defenses.specshield.clusters import NOISE, cluster, standardise
-from hedgerow.defenses.specshield.interview import for_each, groups
+from hedgerow.defenses.specshield.interview import for_each
 from hedgerow.defenses.specshield.spectrum import Floats, Profile, bands, dot, entropy, unit
 from hedgerow.late import Tensor, torch
 
@@ -59,7 +59,7 @@ class SpecShieldPaper(Defense):
         if (context.round - 1) % self.detect_every == 0:
             changes: dict[int, Floats] = {}
             updates = updates if self.aggregate == "unprobed" else torch.empty_like(updates)
-            for rows in groups(range(len(updates)), context):
+            for rows in context.groups(range(len(updates))):
                 changes |= self._probe(inbox, rows, context, updates)
             notes = self._detect(changes) if changes else {}
             state.update({client: notes.get(client, {}).get("passed") for client in inbox.clients})

@@ -34,7 +34,7 @@ class Scene:
         cls, inbox: Inbox, context: Context, absent: list[float], before: Tensor, honest: float
     ) -> "Scene":
         """`before` is an earlier usual size, or NaN. At least the share `honest` is honest."""
-        gram = inbox.gram()[0].cpu()
+        gram = inbox.gram(rough=True)[0].cpu()
         norms = gram.diagonal().sqrt()
         usual = _usual(torch.cat([norms, norms.new_tensor(absent)]), before)
         surely_honest = norms.quantile(1 - honest, interpolation="lower")
