@@ -9,6 +9,7 @@ from hedgerow.deploy.roster import Roster
 from hedgerow.deploy.server import IDENTITY
 from hedgerow.deploy.server_service import register
 from hedgerow.deploy.site import NODE_KEY
+from hedgerow.flower_private.control import control_at
 
 
 def start_stock_flower(bed: Testbed) -> None:
@@ -28,8 +29,8 @@ def start_stock_flower(bed: Testbed) -> None:
     )
     await_that(lambda: "Uvicorn running" in server.log("stock"), "the SuperLink")
     names = [name for name in bed.hosts if name != "server"]
-    with server.entered():
-        register(bed.server, SERVER_PORT, Roster.read(bundle))
+    with server.entered(), control_at(address, bed.server.authority, secret="") as control:
+        register(control, Roster.read(bundle))
     for number, name in enumerate(names):
         bed.hosts[name].start(
             "flower-supernode",

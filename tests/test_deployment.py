@@ -12,6 +12,9 @@ from pathlib import Path
 import httpx
 import pytest
 from flwr.proto.fleet_pb2 import PushMessagesRequest
+from flwr.proto.runtime_pb2 import AcquireTaskRequest
+from flwr.supercore.constant import TaskType
+from flwr.supercore.runtime import RuntimeHttpClient
 
 from benchmarks.hosts import await_that, can_make_hosts, network
 from hedgerow.deploy.proxy import MAX_REQUEST_BYTES
@@ -89,9 +92,27 @@ def test_a_participant_cannot_submit_a_run_or_add_a_node(hosts, folder):
             with (
                 hosts["north"].entered(),
                 pytest.raises(HedgerowError, match=refusal),
-                control_at(address, authority) as control,
+                control_at(address, authority, "") as control,
             ):
                 call(control)
+
+
+def test_another_user_of_the_servers_machine_cannot_run_code_or_take_a_run(hosts, folder):
+    server = Server(folder / "fed/server")
+    address = f"127.0.0.1:{(server.state / 'port').read_text()}"
+    with hosts["server"].entered():
+        with control_at(address, server.authority, server.secret_file.read_text()) as control:
+            assert len(control.nodes()) == 3
+        with (
+            pytest.raises(HedgerowError, match="only the bundle's owner"),
+            control_at(address, server.authority, "a guess") as control,
+        ):
+            control.nodes()
+        with (
+            RuntimeHttpClient.from_server_address(address, False, server.authority, []) as runtime,
+            pytest.raises(httpx.HTTPStatusError, match="401"),
+        ):
+            runtime.AcquireTask(AcquireTaskRequest(supported_task_types=[TaskType.SERVER_APP]))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from flwr.app import Context, Error, Message
 from hedgerow.client_app.assignment import LOGGER
 from hedgerow.client_app.handlers import app
 from hedgerow.deploy.site import Site
-from hedgerow.deploy.site_service import WORKER_SECRET
 from hedgerow.errors import HedgerowError
 from hedgerow.flower_private.runtime import serve_node
 
@@ -36,7 +35,7 @@ def main(port: int) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.getLogger("hedgerow").addHandler(handler)
-    serve_node(port, (Site(Path.cwd()).state / WORKER_SECRET).read_bytes(), answer)
+    serve_node(port, Site(Path.cwd()).secret_file.read_bytes(), answer)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,11 @@ class Bundle:
         (self.folder / "state").mkdir(mode=0o700, exist_ok=True)
         return self.folder / "state"
 
+    @property
+    def secret_file(self) -> Path:
+        """What it holds keeps the machine's other users out of the loopback port."""
+        return self.state / "loopback.secret"
+
     def check_private(self) -> None:
         """Copying a bundle can lose its files' permissions."""
         for key in [*self.folder.glob("*.key"), *self.folder.glob("*.pem")]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -9,15 +10,14 @@ import sys
 import sysconfig
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from hedgerow.deploy.addresses import LOOPBACK
 from hedgerow.deploy.files import Bundle
 from hedgerow.errors import HedgerowError
 from hedgerow.storage.files import replace_file
+from hedgerow.storage.locks import lock
 
 NO_OUTSIDE_CONTACT = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 RESTART_SECONDS = 2
@@ -79,14 +79,14 @@ def children_of(bundle: Bundle) -> Iterator[Children]:
         children.stop()
 
 
-@contextmanager
-def only_instance(bundle: Bundle) -> Iterator[None]:
-    try:
-        lock = FileLock(bundle.state / "lock").acquire(timeout=0)
-    except Timeout as error:
-        raise HedgerowError(f"{bundle.folder} is already running") from error
-    with lock:
-        yield
+def only_instance(bundle: Bundle) -> AbstractContextManager[object]:
+    return lock(bundle.state / "lock", f"{bundle.folder} is already running")
+
+
+def guard_loopback(bundle: Bundle) -> str:
+    """Draw a new secret, and return the option that gives it to a process of Flower's."""
+    replace_file(bundle.secret_file, secrets.token_hex().encode(), private=True)
+    return f"--superexec-auth-secret-file={bundle.secret_file}"
 
 
 def module(name: str) -> list[str]:

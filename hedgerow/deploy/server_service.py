@@ -31,7 +31,8 @@ def serve(server: Server) -> NoReturn:
 
 
 def control_of(server: Server, port: int | None = None) -> AbstractContextManager[Control]:
-    return control_at(f"{LOOPBACK}:{port or processes.running_port(server)}", server.authority)
+    address = f"{LOOPBACK}:{port or processes.running_port(server)}"
+    return control_at(address, server.authority, server.secret_file.read_text())
 
 
 def site_states(server: Server) -> dict[str, str]:
@@ -54,22 +55,28 @@ def _check_port(listen: str) -> None:
 
 def _start(server: Server, children: Children) -> int:
     """The SuperLink gets no database: the roster and the run folders hold all that must last."""
-    port = free_port()
+    port, guarded = free_port(), processes.guard_loopback(server)
     children.start(
         "SuperLink",
         [
             *processes.module("hedgerow.flower_private.superlink"),
+            str(server.secret_file),
             f"--host={LOOPBACK}",
             f"--port={port}",
             f"--ssl-ca-certfile={AUTHORITY}",
             f"--ssl-certfile={IDENTITY}",
             f"--ssl-keyfile={IDENTITY}",
             "--enable-supernode-auth",
-            "--disable-runtime-dependency-installation",
+            "--isolation=process",  # a SuperExec that it starts itself gets no secret
+            guarded,
         ],
     )
     children.await_port(port)
-    register(server, port, Roster.read(server.folder))  # before a site can be told it is unknown
+    trusted = server.folder / AUTHORITY
+    reach = [f"--runtime-api-address={LOOPBACK}:{port}", f"--root-certificates={trusted}"]
+    children.start("SuperExec", ["flower-superexec", *reach, guarded])
+    with control_of(server, port) as control:  # before a site can be told it is unknown
+        register(control, Roster.read(server.folder))
     children.start("proxy", proxy_command(server, port))
     children.watch()
     processes.announce(server, port, f"the server is up at {server.settings.address}")
@@ -87,14 +94,14 @@ def _follow_roster(server: Server, children: Children, port: int) -> NoReturn:
             except HedgerowError as error:
                 say(f"{error}. The sites stay as they were")
             else:
-                register(server, port, roster)
+                with control_of(server, port) as control:
+                    register(control, roster)
 
 
-def register(server: Server, port: int, roster: Roster) -> None:
+def register(control: Control, roster: Roster) -> None:
     wanted = {member.node_key for member in roster.active().values()}
-    with control_of(server, port) as control:
-        nodes = control.nodes()
-        for key in nodes.keys() - wanted:
-            control.unregister(nodes[key].node_id)
-        for key in wanted - nodes.keys():
-            control.register(key)
+    nodes = control.nodes()
+    for key in nodes.keys() - wanted:
+        control.unregister(nodes[key].node_id)
+    for key in wanted - nodes.keys():
+        control.register(key)

@@ -1,6 +1,5 @@
 """Keeps a site up: its SuperNode, and the worker that answers for it."""
 
-import secrets
 import time
 from contextlib import AbstractContextManager
 from typing import NoReturn
@@ -15,8 +14,6 @@ from hedgerow.flower_private.fleet import Fleet, RefusedError, fleet_at
 from hedgerow.storage.files import replace_file
 
 _NODE_ID = "node"
-WORKER_SECRET = "worker.secret"
-"""Keeps the machine's other users from taking the SuperNode's messages."""
 
 
 def serve(site: Site) -> NoReturn:
@@ -69,7 +66,6 @@ def _last_node(site: Site) -> int:
 
 def _start(site: Site, children: Children) -> None:
     port, settings = free_port(), site.settings
-    replace_file(site.state / WORKER_SECRET, secrets.token_bytes(32), private=True)
     children.start(
         "SuperNode",
         [
@@ -80,7 +76,7 @@ def _start(site: Site, children: Children) -> None:
             f"--host={LOOPBACK}",
             f"--port={port}",
             "--isolation=process",
-            f"--superexec-auth-secret-file={site.state / WORKER_SECRET}",
+            processes.guard_loopback(site),
             f'--node-config={NODE_CONFIG_KEY}="."',
         ],
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
 
@@ -13,8 +14,11 @@ from flwr.proto import control_pb2 as api
 from flwr.proto.fab_pb2 import Fab
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.supercore.control import ControlHttpClient
+from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 
 from hedgerow.errors import HedgerowError
+
+SECRET_HEADER = "hedgerow-secret"
 
 
 class Control:
@@ -54,10 +58,20 @@ class Control:
         self._client.StopRun(api.StopRunRequest(run_id=run))
 
 
+@dataclass(frozen=True)
+class _Owner:
+    secret: str = field(repr=False)
+
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        context.request.headers[SECRET_HEADER] = self.secret
+        return call_next(context)
+
+
 @contextmanager
-def control_at(address: str, authority: bytes) -> Iterator[Control]:
+def control_at(address: str, authority: bytes, secret: str) -> Iterator[Control]:
+    owner = _Owner(secret)
     try:
-        with ControlHttpClient.from_server_address(address, False, authority, []) as client:
+        with ControlHttpClient.from_server_address(address, False, authority, [owner]) as client:
             yield Control(client)
     except httpx.HTTPStatusError as error:
         raise HedgerowError(f"the SuperLink refused: {error.response.text}") from error

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
@@ -17,6 +16,7 @@ from hedgerow.experiments.sweeps.engine import run_cells, unfinished
 from hedgerow.experiments.sweeps.grid import describe
 from hedgerow.experiments.sweeps.worker import Run
 from hedgerow.storage.files import make_folder
+from hedgerow.storage.locks import lock
 
 _MAX_CAUSES = 10
 
@@ -64,11 +64,7 @@ def claimed(out: Path, sweep: Sweep) -> Iterator[None]:
     elif out.exists() and any(not file.name.startswith(".sweep.") for file in out.iterdir()):
         raise HedgerowError(f"{out} is neither empty nor a sweep's folder: choose another")
     make_folder(out)
-    try:
-        held = FileLock(out / ".sweep.lock").acquire(timeout=0)
-    except Timeout as error:
-        raise HedgerowError(f"the sweep in {out} is still going") from error
-    with held:
+    with lock(out / ".sweep.lock", f"the sweep in {out} is still going"):
         sweep_folder.write_sweep(out, sweep)
         yield
 
