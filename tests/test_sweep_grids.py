@@ -112,6 +112,21 @@ def test_a_cell_is_named_after_its_models_source_and_nothing_beside_it(source, t
     assert not set(names(TIED, keys)) & set(before)
 
 
+@pytest.mark.parametrize("source", ["nets/layers.py", "nets/deep/sizes.py", "shared.py"])
+def test_a_cell_is_named_after_what_its_model_imports_from_its_folder(source, tmp_path):
+    (tmp_path / "nets/deep").mkdir(parents=True)
+    (tmp_path / "nets/main.py").write_text("import torch\nfrom . import layers")
+    (tmp_path / "nets/layers.py").write_text("from .deep.sizes import WIDTH\nimport nets.main")
+    (tmp_path / "nets/deep/sizes.py").write_text("def late():\n    import shared")
+    (tmp_path / "shared.py").write_text("not Python at all!")
+    keys = {"model.name": "nets.main:build", "model.path": str(tmp_path)}
+    before = names(TIED, keys)
+    (tmp_path / "nets/unused.py").touch()
+    assert names(TIED, keys) == before
+    (tmp_path / source).write_text((tmp_path / source).read_text() + "\n# changed")
+    assert not set(names(TIED, keys)) & set(before)
+
+
 @pytest.mark.parametrize(
     ("text", "overrides", "only", "message"),
     [
