@@ -12,11 +12,11 @@ from flwr.app import Array
 from hedgerow.client_app import blocks, gossip
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.keys import resolve
-from hedgerow.experiments.run_folder import RunFolder
 from hedgerow.gossip.sampler import Sampler
 from hedgerow.gossip.scoring import Scorer
 from hedgerow.tasks.classifier import build_classifier
 from tests.conftest import assert_same_gossip
+from tests.stops import interrupted_after
 
 GOSSIP = {"mode": "gossip", "clients": 12, "attack.fraction": 0.17, "model.name": "linear"}
 GOSSIP |= {"rounds": 150, "report-every": 50, "data.partition": "classes"}
@@ -191,7 +191,7 @@ def test_one_host_equals_several(run, attack):
 
 
 @pytest.mark.parametrize("hosts", [1, 2])
-def test_a_resumed_run_equals_an_unbroken_one(run, tmp_path, monkeypatch, hosts):
+def test_a_resumed_run_equals_an_unbroken_one(run, tmp_path, hosts):
     keys = {
         **GOSSIP,
         "attack.name": "scale",
@@ -200,15 +200,8 @@ def test_a_resumed_run_equals_an_unbroken_one(run, tmp_path, monkeypatch, hosts)
         "report-every": 10,
         "hosts": hosts,
     }
-    record_round = RunFolder.record_round
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            RunFolder,
-            "record_round",
-            lambda s, line, c: record_round(s, line, c) if c.round < 20 else 1 / 0,
-        )
-        with pytest.raises(ZeroDivisionError):
-            run({**keys, "out": str(tmp_path)})
+    with interrupted_after(10):
+        run({**keys, "out": str(tmp_path)})
     assert (
         run({"out": str(tmp_path), "resume": True}).model == run({**keys, "report-every": 30}).model
     )

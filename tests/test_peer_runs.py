@@ -12,11 +12,11 @@ import safetensors.numpy
 from hedgerow.client_app import peers as site_side
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.keys import resolve
-from hedgerow.experiments.run_folder import RunFolder
 from hedgerow.gossip.nodes import Nodes
 from hedgerow.gossip.peers import legs
 from hedgerow.server_app.peers import PeerDriver
 from tests.peers import Federation
+from tests.stops import interrupted_after
 
 KEYS = {"mode": "gossip", "clients": 4, "topology.name": "complete", "model.name": "linear"}
 KEYS |= {"attack.name": "none", "rounds": 12, "report-every": 3, "device": "cpu"}
@@ -65,18 +65,12 @@ def test_real_sites_equal_their_simulation(federation, run, keys):
 
 
 def test_a_resume_loses_no_round_and_changes_no_bit(federation, monkeypatch):
-    sites, record_round = federation(), RunFolder.record_round
+    sites = federation()
     unbroken = sites.run("unbroken")
     steps, step = [], Nodes.step
     monkeypatch.setattr(Nodes, "step", lambda nodes, n: steps.append(n) or step(nodes, n))
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            RunFolder,
-            "record_round",
-            lambda s, line, c: record_round(s, line, c) if c.round < 6 else 1 / 0,
-        )
-        with pytest.raises(ZeroDivisionError):
-            sites.run()
+    with interrupted_after(6):  # in the middle of a leg that the sites have finished
+        sites.run()
     resumed = sites.run()
     assert sorted(steps) == sorted(4 * list(range(1, 13)))
     assert [line["sites"] for line in resumed.rounds] == [line["sites"] for line in unbroken.rounds]

@@ -14,7 +14,6 @@ import torch
 from typer.testing import CliRunner
 
 from hedgerow.cli import app
-from hedgerow.experiments.run_folder import RunFolder
 from hedgerow.experiments.sweep_folder import CellFolder, read_sweep
 from hedgerow.experiments.sweeps import parcels
 from hedgerow.experiments.sweeps.cluster import Placement
@@ -24,6 +23,7 @@ from hedgerow.experiments.sweeps.plan import cell_of, plan
 from hedgerow.experiments.sweeps.worker import Worker
 from hedgerow.server_app.in_process import run_in_process
 from tests.conftest import Finished
+from tests.stops import after_round, interrupted_after
 from tests.sweep_driver import CRASHING_SEED
 
 SMALL = 'rounds = 3\nclients = 6\ndevice = "cpu"\ndefense.name = "median"\n'
@@ -32,17 +32,6 @@ TINY = {"rounds": 2, "data.name": "digits", "model.name": "linear", "device": "c
 
 def worker(run=run_in_process):
     return Worker(run, torch.get_num_threads(), {})
-
-
-def after_first_round(action):
-    record = RunFolder.record_round
-
-    def record_and_act(folder, line, checkpoint):
-        record(folder, line, checkpoint)
-        if line["round"] == 1:
-            action()
-
-    return patch.object(RunFolder, "record_round", record_and_act)
 
 
 class Sweeping:
@@ -56,11 +45,7 @@ class Sweeping:
         self.broken = CellFolder(self.out, self.first.name).path
         with patch("hedgerow.experiments.sweeps.conduct.conduct"):
             self.command()
-
-        def interrupt():
-            raise KeyboardInterrupt
-
-        with after_first_round(interrupt), pytest.raises(KeyboardInterrupt):
+        with interrupted_after(1):
             run_in_process(self.first.keys | {"out": str(self.broken)})
         self.first_line = Finished(self.broken).rounds[0]
 
@@ -136,7 +121,7 @@ def test_two_nodes_share_a_sweep_without_touching_its_folder(tmp_path, run):
 def test_a_folder_sent_home_in_mid_run_resumes_on_another_worker(tmp_path, run):
     keys, recorded, released = TINY | {"rounds": 3}, threading.Event(), threading.Event()
     first = worker()
-    with after_first_round(lambda: (recorded.set(), released.wait(60))):
+    with after_round(1, lambda: (recorded.set(), released.wait(60))):
         first.begin(keys, {}, 0)
         assert recorded.wait(60)
         news = first.news(0)
