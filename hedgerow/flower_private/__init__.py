@@ -1,12 +1,13 @@
 """Every use of a name that Flower keeps private, so that an upgrade can break only this package."""
 
+import sys
 from contextlib import suppress
 
 from flwr.app import Message
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-__all__ = ["Run", "ensure_task_identity", "set_message_id"]
+__all__ = ["Run", "ensure_task_identity", "is_deployed", "set_message_id"]
 
 _SERVER_NODE_ID = 1
 
@@ -18,6 +19,12 @@ def ensure_task_identity() -> int:
     TaskIdentity.run_id = TaskIdentity.task_id = 1
     TaskIdentity.node_id = _SERVER_NODE_ID
     return TaskIdentity.run_id
+
+
+def is_deployed(grid: object) -> bool:
+    """Whether it is the grid of a ServerApp whose nodes are real."""
+    module = sys.modules.get("flwr.superlink.grid")  # its import is slow, and then done already
+    return module is not None and isinstance(grid, module.HttpGrid)
 
 
 def set_message_id(message: Message, message_id: str) -> None:

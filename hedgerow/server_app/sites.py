@@ -13,10 +13,10 @@ from flwr.serverapp import Grid
 from hedgerow.deploy.roster import Member, Roster
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.config import MAX_TIMEOUT
-from hedgerow.strategies.attributed import Asked
+from hedgerow.strategies.attributed import Asked, spread
 
 # A SuperNode sleeps for 3 s after each reply, which hides a slow poll.
-_POLL_SECONDS, _POLLS_A_SECOND = 1.0, 20
+_POLL_SECONDS = 1.0
 _LOOK_SECONDS = 1.0  # for how long the list of connected nodes is reused
 _NOTICE_SECONDS = 120
 _TTL_MARGIN = 10  # the SuperLink fails a pull of a message that has expired
@@ -35,7 +35,7 @@ class Sites:
     def __init__(self, grid: Grid, server: Path, names: list[str]) -> None:
         self._grid, self._server, self.names = grid, server, names
         self.common = RecordDict()
-        self._poll = max(_POLL_SECONDS, len(names) / _POLLS_A_SECOND)
+        self._poll = spread(_POLL_SECONDS, len(names))
         self._pings: dict[int, Asked] = {}
         self._connections_at = lru_cache(maxsize=1)(self._look_up)
 

@@ -10,7 +10,10 @@ from threading import Thread
 from flwr.app import Error, Message
 from flwr.serverapp import Grid
 
+from hedgerow.flower_private import is_deployed
 from hedgerow.grid import SynchronousGrid
+
+_POLLS_A_SECOND = 20
 
 
 class Asked:
@@ -96,6 +99,11 @@ def answering(asked: Message, answer: Message) -> Message:
     return Message(answer.content, reply_to=asked)
 
 
+def spread(poll: float, nodes: int) -> float:
+    """The seconds between one node's polls, such that many nodes do not flood the SuperLink."""
+    return max(poll, nodes / _POLLS_A_SECOND)
+
+
 def ask_each(
     grid: Grid, messages: list[Message], timeout: float | None, poll: float
 ) -> list[Message | None]:
@@ -120,5 +128,10 @@ class AttributedGrid(SynchronousGrid):
         return self.exchange(list(messages), timeout)  # the real grid gives the ids
 
     def exchange(self, messages: list[Message], timeout: float | None) -> list[Message]:
-        replies = ask_each(self._grid, messages, timeout, self._poll)
+        replies = ask_each(self._grid, messages, timeout, spread(self._poll, len(messages)))
         return [reply for reply in replies if reply is not None]
+
+
+def attributed(grid: Grid) -> Grid:
+    """In a simulation nobody can forge a sender or spoil a pull, and polling would only slow it."""
+    return AttributedGrid(grid) if is_deployed(grid) else grid
