@@ -16,11 +16,14 @@ from hedgerow.experiments.sweeps.grid import SWEEPS
 from hedgerow.tasks.sources.base import SourceSettings
 from hedgerow.tasks.sources.small_sets import read_digits
 
+KRUM = "--set defense.name=krum --set clients=4 --set defense.assumed-count=1"
+
 # Prints each command's exit code and output. A slow import ends it with the culprit's traceback.
 _PROGRAM = """
 import json, sys
 
 SLOW = {"flwr", "matplotlib", "networkx", "pandas", "pywt", "ray", "scipy", "sklearn", "torch"}
+SLOW -= set(sys.argv[1:])
 
 def refuse_slow_imports(event, arguments):
     if event == "import" and arguments[0].partition(".")[0] in SLOW:
@@ -36,9 +39,9 @@ print(json.dumps([(result.exit_code, result.output) for result in results]))
 """
 
 
-def answers(commands, folder):
+def answers(commands, folder, *allowed):
     ended = subprocess.run(
-        [sys.executable, "-c", _PROGRAM],
+        [sys.executable, "-c", _PROGRAM, *allowed],
         input=json.dumps([command.split() for command in commands]),
         cwd=folder,
         capture_output=True,
@@ -53,7 +56,6 @@ def test_help_lists_and_errors_import_nothing_slow(tmp_path):
     (tmp_path / "grid.toml").write_text("[sweep]\nseed = [1, 2]")
     (tmp_path / "old").mkdir()
     (tmp_path / "old/config.toml").write_text("seed = 1")
-    krum = "--set defense.name=krum --set clients=4 --set defense.assumed-count=1"
     expected = {
         "--help": (0, "Federated learning"),
         "deploy --help": (0, "real sites"),
@@ -68,13 +70,16 @@ def test_help_lists_and_errors_import_nothing_slow(tmp_path):
         "run --set steps.names=nmm": (1, "did you mean 'nnm'?"),
         "run specshield-mnst": (1, "did you mean 'specshield-mnist'?"),
         "run broken.toml": (1, "cannot read broken.toml"),
-        f"run {krum}": (1, "krum needs"),
+        f"run {KRUM}": (1, "krum needs"),
+        "run --set data.name=table --set data.path=no.csv": (1, "no.csv does not exist"),
+        "run --set mode=gossip --set attack.noise=1": (1, "not an option of gossip"),
+        "run --out old": (1, "is not empty"),
         "run --resume --out nowhere": (1, "there is no run"),
         "run --resume --out old --set seed=2": (1, "cannot resume"),
         "sweep broken.toml": (1, "cannot read broken.toml"),
         "sweep grid.toml --workers 0": (1, "--workers must"),
         "sweep grid.toml --data mnst=here": (1, "did you mean 'mnist'?"),
-        f"sweep grid.toml {krum}": (1, "krum needs"),
+        f"sweep grid.toml {KRUM}": (1, "krum needs"),
     }
     # Each method's own checks run before the one that finds no honest client.
     for section, modes in (
@@ -88,6 +93,13 @@ def test_help_lists_and_errors_import_nothing_slow(tmp_path):
     for command, (code, output) in zip(expected, answers(expected, tmp_path), strict=True):
         assert code == expected[command][0], (command, output)
         assert expected[command][1] in output, command
+
+
+def test_a_condition_in_gossip_needs_only_the_graph(tmp_path):
+    command = f"run {KRUM} --set mode=gossip --set topology.name=ring"
+    [(code, output)] = answers([command], tmp_path, "networkx")
+    assert code == 1
+    assert "with 2 neighbours: krum needs" in output
 
 
 def test_a_late_module_is_the_module_itself(monkeypatch):

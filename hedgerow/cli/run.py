@@ -29,11 +29,11 @@ def run(
     """Simulate a federation in this process."""
     # Nothing is written yet, and an exception in the middle of torch's import is not clean.
     with on_stop(signal.SIG_DFL), importing():
-        from hedgerow.experiments.launch import configure, given
+        from hedgerow.experiments.launch import check_early
 
         with reporting():
             keys = keys_of(source, assignments, out, resume)
-            configure(given(keys))
+            check_early(keys)
         # Here, and not at its first use, while a signal still ends the process at once.
         import torch  # noqa: F401
 

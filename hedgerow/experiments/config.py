@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from hedgerow.defenses.steps import Step
 from hedgerow.errors import HedgerowError
 from hedgerow.gossip.adversary import check_attack
 from hedgerow.gossip.network import Network
-from hedgerow.gossip.nodes import GossipProtocol
+from hedgerow.gossip.nodes import GossipProtocol, check_rule
 from hedgerow.gossip.peers.settings import PeerSettings
 from hedgerow.seeds import numpy_generator
 from hedgerow.settings import Device, Settings
@@ -111,6 +112,12 @@ class Config(Settings):
         if self.sites is not None:
             raise HedgerowError("a run with sites is started by `hedgerow deploy run`")
         return load_task(self.data, self.model, self.data_holders, self.seed, self.device)
+
+    def check_early(self) -> None:
+        """Raise what shows on this machine before torch is imported or data is read."""
+        for key, path in self.data.model_dump(by_alias=True, exclude_none=True).items():
+            if key.endswith("path") and not Path(path).exists():
+                raise HedgerowError(f"data.{key} {path} does not exist")
 
     def check(self) -> None:
         """Raise whatever would stop the run, reading its files."""
@@ -224,6 +231,11 @@ class GossipConfig(Config):
         """The rounds from one report to the next."""
         return self.report_every or -(-self.rounds // _REPORTS)
 
+    def check_early(self) -> None:
+        super().check_early()
+        self.attack.check_in_gossip()
+        check_rule(self.defense, _network(self))
+
     def check(self) -> None:
         self.protocol().check()
         check_attack(self.attack, self.task())
@@ -259,7 +271,8 @@ MODES: Mapping[str, type[Config]] = {"central": CentralConfig, "gossip": GossipC
 @lru_cache(maxsize=1)
 def _network(config: GossipConfig) -> Network:
     honest = np.setdiff1d(np.arange(config.clients), list(config.attackers()))
-    held = [1] if config.sites else [len(shard) for shard in config.task().shards]
+    by_size = config.topology.weights == "data-size"
+    held = [len(shard) for shard in config.task().shards] if by_size else [1]
     # An attacker that admitted to having no data would get no weight, so it claims the average.
     sizes = np.full(config.clients, np.mean(held))
     sizes[honest] = held

@@ -18,7 +18,7 @@ def prepare(
 ) -> tuple[Config, RunFolder]:
     """`check` raises whatever would stop the run, before anything is written."""
     keys = given(run_config)
-    config = configure(keys)
+    config = _configure(keys)
     check(config)
     if not starts_a_run(keys):
         return config, RunFolder(str(keys["out"]))
@@ -33,8 +33,16 @@ def given(run_config: Mapping[str, Any]) -> Keys:
     return {key: value for key, value in run_config.items() if value != ""}
 
 
-def configure(keys: Mapping[str, Any]) -> Config:
-    """Return the config that the keys start or resume, without torch and without reading data."""
+def check_early(run_config: Mapping[str, Any]) -> None:
+    """Raise those of `prepare`'s errors that need neither torch nor the data, and write nothing."""
+    keys = given(run_config)
+    _configure(keys).check_early()
+    if "out" in keys and starts_a_run(keys):
+        RunFolder(keys["out"]).check_empty()
+
+
+def _configure(keys: Mapping[str, Any]) -> Config:
+    """Return the config that the keys start or resume."""
     resume = keys.get("resume", False)
     if not isinstance(resume, bool):
         raise HedgerowError(f"resume = {resume!r}: expected true or false")
