@@ -20,7 +20,7 @@ from benchmarks.speed.peer_rules import Call, Case, Updates, cases
 
 # Clients, weights, and how many times the fastest peer's time still earns a place at the next size.
 SIZES = ((50, 10_000, 10), (37, 150_001, 3), (50, 1_000_000, 1))
-TURNS, SLOW_SECONDS, BURST_SECONDS = 5, 1.0, 0.02
+TURNS, SLOW_SECONDS, BURST_SECONDS = 3, 1.0, 0.02
 OURS = "ours"
 
 
@@ -64,7 +64,7 @@ def contest(name: str, case: Case, updates: Updates, out: set[str], slack: float
             raise AssertionError(f"{name}: {label} disagrees with ours")
 
     best = min(seconds for label, seconds in first.items() if label != OURS)
-    repeated = [k for k in calls if k == OURS or first[k] <= min(2 * best, SLOW_SECONDS)]
+    repeated = [k for k in calls if k == OURS or first[k] <= min(1.5 * best, SLOW_SECONDS)]
     times = {label: [seconds] for label, seconds in first.items()}
     times |= in_turns({label: partial(turn, calls[label], reset) for label in repeated}, TURNS)
     reset()

@@ -1,5 +1,8 @@
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import PositiveInt
 
+from hedgerow.cores import serial_blas
 from hedgerow.defenses.base import Context, Defense, Outcome
 from hedgerow.defenses.geometry import usual_size
 from hedgerow.defenses.inbox import Inbox
@@ -18,14 +21,19 @@ class GeometricMedian(Defense):
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         # Weiszfeld's iterates are mixtures of the updates, so only their shares are iterated.
         gram = inbox.gram()[0].cpu()
-        unit, shares = usual_size(gram.diagonal().sqrt()), torch.zeros(len(gram), dtype=gram.dtype)
+        with serial_blas():
+            shares = self._shares(gram.numpy(), float(usual_size(gram.diagonal().sqrt())))
+        return Outcome(inbox.combine(torch.from_numpy(shares).to(inbox.updates.device)))
+
+    def _shares(self, gram: NDArray[np.float64], unit: float) -> NDArray[np.float64]:
+        shares = np.zeros(len(gram))
         for iteration in range(self.iterations):
             along = gram @ shares
-            distances = (gram.diagonal() - 2 * along + shares @ along).clamp(min=0).sqrt()
+            distances = np.sqrt(np.maximum(gram.diagonal() - 2 * along + shares @ along, 0))
             # The start is no estimate, and an update that lies on it must not hold it there.
-            pulls = 1 / distances.clamp(min=unit * (_SMOOTHING if iteration else 1))
+            pulls = 1 / np.maximum(distances, unit * (_SMOOTHING if iteration else 1))
             move = pulls / pulls.sum() - shares
             shares += move
             if iteration and move @ gram @ move < (_TOLERANCE * unit) ** 2:
                 break
-        return Outcome(inbox.combine(shares.to(inbox.updates.device)))
+        return shares
