@@ -26,6 +26,7 @@ from hedgerow.records import from_record, to_record
 from hedgerow.settings import absolute
 from hedgerow.storage.files import make_folder
 from hedgerow.storage.state import load_state, save_state
+from hedgerow.strategies.attributed import attributed
 from hedgerow.strategies.exchange import Harvest, handed_over, harvest
 from hedgerow.strategies.privacy import UNSOUND, called_by_privacy_wrapper
 from hedgerow.strategies.resumable import Resumable
@@ -114,7 +115,7 @@ class Guarded(Strategy):
             loop = super().start
         self._owns_replies = self._aggregates_as_shipped
         try:
-            result = loop(grid, initial_arrays, num_rounds, timeout, *args, **kwargs)
+            result = loop(attributed(grid), initial_arrays, num_rounds, timeout, *args, **kwargs)
         finally:
             self._owns_replies = False
         if is_stalled([bool(verdicts.admitted) for verdicts in self.history.values()]):
