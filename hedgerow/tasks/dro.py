@@ -28,3 +28,19 @@ class DroSettings(Settings):
             (slope,) = torch.autograd.grad(losses(moved).sum(), moved)
             moved = moved.detach().lerp(inputs, self.lr * self.penalty).add_(slope, alpha=self.lr)
         return moved
+
+    def worst_before_layer(
+        self, losses: Callable[[Tensor], Tensor], inputs: Tensor, weight: Tensor, bias: Tensor
+    ) -> Tensor:
+        """The same for a stack of models that open with a linear layer, given its outputs' losses.
+
+        Every slope is a blend of that layer's rows, so the climb needs only the blend.
+        """
+        flat, gram = inputs.flatten(2), weight @ weight.mT
+        outputs = bias[..., None].baddbmm(weight, flat.mT)
+        blend = torch.zeros_like(outputs)
+        for _ in range(self.steps):
+            moved = outputs.baddbmm(gram, blend).requires_grad_()
+            (slope,) = torch.autograd.grad(losses(moved.mT).sum(), moved)
+            blend.mul_(1 - self.lr * self.penalty).add_(slope, alpha=self.lr)
+        return flat.baddbmm(blend.mT, weight).view_as(inputs)

@@ -43,14 +43,26 @@ class OptimizerSettings(Settings):
         return moments
 
     def update(
+        self,
+        weights: Mapping[str, Tensor],
+        slopes: Mapping[str, Tensor],
+        moments: Mapping[str, Tensor],
+        rate: float,
+    ) -> None:
+        """Move the parameters that have a slope, and their moments, in place."""
+        if self.optimizer == "adam" or self.momentum:
+            for name, slope in slopes.items():
+                self._update_with_moments(name, weights[name], slope, moments, rate)
+        elif moved := [weights[name] for name in slopes]:
+            # One call for all, as in torch.optim: a GPU launches one kernel, and threads trade
+            # Python's lock once.
+            if self.weight_decay:
+                torch._foreach_mul_(moved, 1 - rate * self.weight_decay)
+            torch._foreach_sub_(moved, list(slopes.values()), alpha=rate)
+
+    def _update_with_moments(
         self, name: str, weights: Tensor, slope: Tensor, moments: Mapping[str, Tensor], rate: float
     ) -> None:
-        """Move one parameter, and its moments, in place."""
-        if self.optimizer != "adam" and not self.momentum:
-            if self.weight_decay:
-                weights.mul_(1 - rate * self.weight_decay)
-            weights.sub_(slope, alpha=rate)
-            return
         # Sparse embeddings give sparse gradients, and half precision would lose their squares.
         mean = moments[f"mean:{name}"]
         slope = slope.to_dense().to(mean.dtype)

@@ -38,6 +38,8 @@ class Replica:
 
     def __init__(self, module: nn.Module, draws: bool) -> None:
         self.module, self._draws = module, draws
+        self._trains_lone: bool | None = None
+        """None outside training. Changing the mode visits every layer, so it is done sparingly."""
         self.norms = [
             layer
             for layer in self.module.modules()
@@ -58,13 +60,16 @@ class Replica:
 
     def train(self, inputs: Tensor, key: Key) -> Tensor:
         """Return logits in training mode. A single row is normalised by the running statistics."""
-        self.module.train()
-        if len(inputs) == 1:
-            for layer in self.norms:
+        lone = len(inputs) == 1
+        if self._trains_lone is not lone:
+            self._trains_lone = lone
+            self.module.train()
+            for layer in self.norms if lone else ():
                 layer.eval()
         return self._run(inputs, key)
 
     def evaluate(self, inputs: Tensor, key: Key = ()) -> Tensor:
+        self._trains_lone = None
         self.module.eval()
         return self._run(inputs.clone(), key)  # a module may change its inputs in place
 

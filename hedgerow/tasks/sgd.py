@@ -13,7 +13,7 @@ from hedgerow.late import Tensor, functional, torch
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.optimizers import OptimizerSettings, default_rate
 from hedgerow.tasks.replica import Key, Replica
-from hedgerow.tasks.stack import Forward, rows_of
+from hedgerow.tasks.stack import Forward, narrow_opening, rows_of
 from hedgerow.tasks.task import Task, example_losses
 
 _LARGEST_RATE = 1e30  # torch refuses a step size that float32 cannot hold
@@ -65,6 +65,10 @@ class Sgd:
     def _forward(self) -> Forward:
         return self._task.classifier.forward()
 
+    @cached_property
+    def _opening(self) -> tuple[str, Forward] | None:
+        return narrow_opening(self._task.module)
+
     def private(self, models: Tensor) -> dict[str, Tensor]:
         """Return what each model starts with beside its weights: statistics and moments."""
         return self.beside(self._task.parameters(models))
@@ -107,15 +111,22 @@ class Sgd:
         """Move a stack of plain models in place, each on its own row of the batch."""
         forward = self._forward
         inputs, labels = self._task.inputs_at(rows), self._task.train.labels[rows]
-        if self._dro:
+        if self._dro and self._opening:
+            layer, rest = self._opening
+            inputs = self._dro.worst_before_layer(
+                lambda outputs: example_losses(rest(parameters, outputs), labels),
+                inputs,
+                parameters[f"{layer}.weight"],
+                parameters[f"{layer}.bias"],
+            )
+        elif self._dro:
             inputs = self._dro.worst_inputs(
                 lambda moved: example_losses(forward(parameters, moved), labels), inputs
             )
         live = {name: stack.detach().requires_grad_() for name, stack in parameters.items()}
         losses = example_losses(forward(live, inputs), labels)
         gradients = torch.autograd.grad((losses * shares).sum(), list(live.values()))
-        for (name, stack), gradient in zip(parameters.items(), gradients, strict=True):
-            self._settings.update(name, stack, gradient, moments, rate)
+        self._settings.update(parameters, dict(zip(live, gradients, strict=True)), moments, rate)
 
     def _descend_alone(
         self,
@@ -131,16 +142,21 @@ class Sgd:
         state = {**weights, **{name: private[name] for name in classifier.statistics}}
         replica.load(state)
         trained = {n: p for n, p in replica.module.named_parameters() if n in weights}
+        values = {name: parameter.detach() for name, parameter in trained.items()}
         for step, rows in enumerate(_without_lone_rows(batches) if replica.norms else batches):
             self._differentiate(replica, rows, (*key, step))
-            for name, parameter in trained.items():
-                if parameter.grad is not None:
-                    self._settings.update(name, parameter.detach(), parameter.grad, private, rate)
-                    parameter.grad = None
+            slopes = {name: p.grad for name, p in trained.items() if p.grad is not None}
+            self._settings.update(values, slopes, private, rate)
+            for name in slopes:
+                trained[name].grad = None
+            del slopes
         replica.store(state)
 
     def _differentiate(self, replica: Replica, rows: Tensor, key: Key) -> None:
-        inputs, labels = self._task.inputs_at(rows), self._task.train.labels[rows]
+        inputs, labels = (
+            self._task.train.inputs.index_select(0, rows),
+            self._task.train.labels[rows],
+        )
         if self._dro:
             # In eval mode, so that the ascent leaves no trace in the running statistics.
             inputs = self._dro.worst_inputs(

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import copy
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 
 from hedgerow.late import Tensor, nn, no_grad, torch
 
 Forward = Callable[[Mapping[str, Tensor], Tensor], Tensor]
+
+_NARROW = 128
 
 
 def rows_of(stacks: Mapping[str, Tensor], rows: int | slice | tuple[int, ...]) -> dict[str, Tensor]:
@@ -77,7 +80,20 @@ def thin_layers(module: nn.Module) -> dict[str, nn.Module] | None:
     return remaining
 
 
+def narrow_opening(module: nn.Module) -> tuple[str, Forward] | None:
+    """If a plain chain first flattens and narrows its inputs: that layer, and the rest."""
+    layers = list(module.named_children())
+    if len(layers) < 2 or not isinstance(layers[0][1], nn.Flatten):
+        return None
+    name, layer = layers[1]
+    if not isinstance(layer, nn.Linear) or layer.bias is None:
+        return None
+    rest = stacked(nn.Sequential(OrderedDict(layers[2:])))
+    return (name, rest) if layer.out_features <= min(layer.in_features, _NARROW) else None
+
+
 def _stage(prefix: str, layer: nn.Module, depth: int, thin: bool) -> Forward:
+    from hedgerow.tasks.layers import AgainstZero
     from hedgerow.tasks.pooled import convolve_and_pool
 
     weight, bias = f"{prefix}weight", f"{prefix}bias"
@@ -85,7 +101,9 @@ def _stage(prefix: str, layer: nn.Module, depth: int, thin: bool) -> Forward:
         return lambda p, inputs: convolve_and_pool(layer, p[weight], p[bias], inputs)
     if isinstance(layer, nn.Linear) and layer.bias is not None:
         return lambda p, inputs: _affine(p[weight], p[bias], inputs)
-    # These two leave the examples last in memory, where the stages above put them.
+    # These three leave the examples last in memory, where the stages above put them.
+    if isinstance(layer, AgainstZero):
+        return lambda _, logit: nn.functional.pad(logit.mT, (0, 0, 1, 0)).mT
     if isinstance(layer, _elementwise()):
         return lambda _, inputs: layer.forward(inputs)
     if isinstance(layer, nn.Flatten) and (layer.start_dim, layer.end_dim) == (1, -1):

@@ -96,7 +96,7 @@ class Task(Dataset):
             state = {name: stack.contiguous() for name, stack in state.items()}
             logits = torch.cat([*self.side_by_side(partial(self._logits, state), shares)], dim=1)
             answers = labels.expand(len(logits), -1)
-            accuracies.append((logits.argmax(dim=2) == answers).double().mean(dim=1))
+            accuracies.append((logits.mT.max(dim=1).indices == answers).double().mean(dim=1))
             losses.append(example_losses(logits, answers).mean(dim=1))
         return torch.cat(accuracies), torch.cat(losses)
 

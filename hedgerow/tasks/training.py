@@ -125,7 +125,9 @@ def _train_cohort(task: Task, jobs: list[Job], sgd: Sgd, rate: float) -> dict[st
     shares = real / real.sum(dim=2, keepdim=True).clamp(min=1)
     rows.clamp_(min=0)
 
-    parameters = _starts(task, jobs)
+    starts = task.parameters(vectors_of(task, [job.start for job in jobs]))
+    parameters = {n: s.clone(memory_format=torch.contiguous_format) for n, s in starts.items()}
+    del starts
     private = sgd.beside(parameters)
     for place, job in enumerate(jobs):
         for name, values in job.statistics.items():
@@ -138,14 +140,11 @@ def _train_cohort(task: Task, jobs: list[Job], sgd: Sgd, rate: float) -> dict[st
     return parameters
 
 
-def _starts(task: Task, jobs: list[Job]) -> dict[str, Tensor]:
-    """Stack each parameter. A start that jobs share is read, and sent to the device, once."""
-    distinct = {id(job.start): job.start for job in jobs}
-    named = {
-        key: task.parameters(s.to(task.device) if isinstance(s, torch.Tensor) else task.vector(s))
-        for key, s in distinct.items()
-    }
-    return {
-        slot.name: torch.stack([named[id(job.start)][slot.name] for job in jobs])
-        for slot in task.layout.spans
-    }
+def vectors_of(task: Task, models: Sequence[Tensor | Arrays]) -> Tensor:
+    """Return a row for each model, to be read only. A model that they all share is held once."""
+    shared = all(model is models[0] for model in models)
+    rows = [
+        model.to(task.device) if isinstance(model, torch.Tensor) else task.vector(model)
+        for model in (models[:1] if shared else models)
+    ]
+    return rows[0].expand(len(models), -1) if shared else torch.stack(rows)
