@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,8 +12,11 @@ import psutil
 
 from hedgerow.deploy.addresses import free_port
 from hedgerow.deploy.processes import NO_OUTSIDE_CONTACT
+from hedgerow.experiments.sweeps.cluster import unobtrusive
 
 ROOT = Path(__file__).parent.parent
+IN_RAY = {"num-supernodes": 3, "init-args-num-cpus": 5, "client-resources-num-cpus": 5}
+"""A federation that keeps Hedgerow's clients in Ray on any machine, with one actor."""
 
 
 @contextmanager
@@ -21,19 +24,14 @@ def private_flower() -> Iterator[dict[str, str]]:
     """Yield the environment in which to call `flwr`."""
     # Ray's socket paths must be short, so this is not pytest's temporary folder.
     with TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        # Unless this file names a provider, Ray asks the cloud metadata address for one.
-        Path(home, "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
         environment = {
             **os.environ,
             **NO_OUTSIDE_CONTACT,
+            **unobtrusive(home),
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-            "HOME": home,
             "FLWR_HOME": f"{home}/.flwr",
             "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(free_port()),
             "FLWR_LOCAL_CONTROL_API_PORT": str(free_port()),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on the loopback address
-            "RAY_TMPDIR": home,
-            "RAY_USAGE_STATS_ENABLED": "0",
             "UV_OFFLINE": "1",
         }
         try:
@@ -46,18 +44,22 @@ def private_flower() -> Iterator[dict[str, str]]:
             psutil.wait_procs(started, timeout=2)
 
 
-def flwr_run(keys: dict[str, object], supernodes: int | None = None, app: Path = ROOT) -> list[str]:
+def flwr_run(
+    keys: Mapping[str, object],
+    supernodes: int | None = None,
+    app: Path = ROOT,
+    federation: Mapping[str, object] = {},
+) -> list[str]:
     """Return the command line of a run."""
-    pairs = " ".join(f"{key}={json.dumps(value)}" for key, value in keys.items())
-    federation = ["--federation-config", f"num-supernodes={supernodes}"] if supernodes else []
-    return [
-        "flwr",
-        "run",
-        str(app),
-        "--stream",
-        *(["--run-config", pairs] if pairs else []),
-        *federation,
-    ]
+    nodes = {"num-supernodes": supernodes} if supernodes else {}
+    command = ["flwr", "run", str(app), "--stream"]
+    for option, values in (
+        ("--run-config", keys),
+        ("--federation-config", {**nodes, **federation}),
+    ):
+        if values:
+            command += [option, " ".join(f"{k}={json.dumps(v)}" for k, v in values.items())]
+    return command
 
 
 def processes_of(environment: dict[str, str]) -> list[psutil.Process]:

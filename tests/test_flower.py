@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from flwr.app import Context, Message, RecordDict
 
-from benchmarks.flower import ROOT, flwr_run, private_flower
+from benchmarks.flower import IN_RAY, ROOT, flwr_run, private_flower
 from hedgerow import flower_private
 from hedgerow.server_app.grids.local import LocalGrid
 from tests.conftest import Finished, assert_same_gossip
@@ -35,9 +35,11 @@ def test_flowers_private_names_are_where_flower_private_expects_them():
     assert flower_private.Run.create_empty(run_id).run_id == run_id
 
 
-def test_flwr_run_agrees_with_hedgerow_run(flwr, run, tmp_path):
+@pytest.mark.parametrize("federation", [{}, IN_RAY], ids=["beside the server", "in Ray"])
+def test_flwr_run_agrees_with_hedgerow_run(flwr, run, tmp_path, federation):
     keys = {"rounds": 12, "attack.name": "lie"}
-    log = flwr(flwr_run({**keys, "out": str(tmp_path)}))
+    log = flwr(flwr_run({**keys, "out": str(tmp_path)}, federation=federation))
+    assert ("runs in the ServerApp's process" in log) == (not federation)
     assert "No additional application dependencies" in log
     assert f"folder    {tmp_path}" in log
     theirs, ours = Finished(tmp_path).summary, run(keys).summary

@@ -10,8 +10,8 @@ from hedgerow import client_app
 from hedgerow.client_app import gpu as at_host
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.keys import resolve
-from hedgerow.server_app.gpu import find_hosts
 from hedgerow.server_app.grids.local import LocalGrid
+from hedgerow.server_app.placement import find_hosts
 from hedgerow.strategies.attributed import AttributedGrid
 from hedgerow.tasks import devices
 
@@ -44,7 +44,7 @@ def test_hosts_with_a_gpu_are_told_to_use_it(hosts_that, capsys):
 def test_where_ray_hides_the_gpu_the_clients_run_beside_the_server(hosts_that, capsys):
     hosts, _ = hosts_that(see=False, in_ray=True)
     assert isinstance(hosts._grid, LocalGrid)
-    assert "client-resources-num-gpus=0.5" in capsys.readouterr().out
+    assert "client-resources-num-gpus=1" in capsys.readouterr().out
 
 
 def test_real_supernodes_without_a_gpu_stop_the_run_unless_the_cpu_was_asked_for(hosts_that):

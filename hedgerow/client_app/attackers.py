@@ -1,21 +1,22 @@
 """The malicious clients of a block."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import torch
-from flwr.app import ArrayRecord
 from torch import Tensor
 
 from hedgerow.attacks import View
 from hedgerow.client_app import blocks
+from hedgerow.client_app.leak import read_leak
 from hedgerow.client_app.request import Request
 from hedgerow.experiments.config import CentralConfig
 from hedgerow.experiments.side_data import poisoned_task, surrogate
 from hedgerow.records import to_tensors
 from hedgerow.seeds import torch_generator
 from hedgerow.tasks.task import Task
+from hedgerow.tasks.training import vectors_of
 
 Train = Callable[[list[Request], Task], Tensor]
 """Gives the weights that each request's client reaches on a task."""
@@ -35,21 +36,27 @@ def claimed_examples(config: CentralConfig, client: int, held: int) -> int:
     return held * claim if claim and client in config.attackers() else held
 
 
-def forge(config: CentralConfig, train: Train, requests: list[Request]) -> Tensor:
-    """Return the weights that each attacker sends."""
-    task, attack, records = config.task(), config.attack, requests[0].content.array_records
-    sent = torch.stack([request.model for request in requests]).to(task.device)
+def forge(config: CentralConfig, train: Train, requests: list[Request]) -> Iterator[Tensor]:
+    """Yield the weights that each attacker sends."""
+    sent = vectors_of(config.task(), [request.model for request in requests])
+    return map(torch.add, sent, _updates(config, train, requests, sent).expand_as(sent))
+
+
+def _updates(config: CentralConfig, train: Train, requests: list[Request], sent: Tensor) -> Tensor:
+    task, attack, content = config.task(), config.attack, requests[0].content
 
     def updates_from(models: Tensor, poisoned: bool) -> Tensor:
         again = [replace(r, model=model) for r, model in zip(requests, models, strict=True)]
-        return train(again, poisoned_task(config) if poisoned else task) - models
+        return train(again, poisoned_task(config) if poisoned else task).sub_(models)
 
-    if blocks.ERRAND in requests[0].content:
-        return sent + updates_from(sent, True)
-    if blocks.PLAN in records:
-        plans = (to_tensors(r.content.array_records[blocks.PLAN])[blocks.PLAN] for r in requests)
-        return sent + torch.stack([*plans]).to(sent)
-    memory = to_tensors(records.get(blocks.MEMORY, ArrayRecord()))
+    if blocks.ERRAND in content:
+        return updates_from(sent, True)
+    if blocks.PLAN in content:
+        plans = (to_tensors(blocks.arrays_in(r.content, blocks.PLAN)) for r in requests)
+        return torch.stack([plan[blocks.PLAN] for plan in plans]).to(sent)
+    memory = (
+        to_tensors(blocks.arrays_in(content, blocks.MEMORY)) if blocks.MEMORY in content else {}
+    )
     view = View(
         sent,
         own=updates_from(sent, True) if attack.trains else sent[:0],
@@ -64,13 +71,8 @@ def forge(config: CentralConfig, train: Train, requests: list[Request]) -> Tenso
         train=updates_from,
     )
     if attack.omniscient:
-        leak = to_tensors(records[blocks.LEAK])
-        honest, ids = leak["updates"].to(sent), leak["ids"].tolist()
+        honest, ids, attackers = read_leak(blocks.arrays_in(content, blocks.LEAK))
         view = replace(
-            view,
-            honest=honest,
-            honest_ids=ids,
-            attackers=int(leak["attackers"]),
-            population=None,
+            view, honest=honest.to(sent), honest_ids=ids, attackers=attackers, population=None
         )
-    return sent + attack.forge(view)
+    return attack.forge(view)

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import cast
 
-from flwr.app import RecordDict
+from flwr.app import ArrayRecord, RecordDict
 
 RUN = "run"
 """In a block: the run's resolved config."""
@@ -32,11 +33,15 @@ ARRAYS, CONFIG, METRICS, EXAMPLES = "arrays", "config", "metrics", "num-examples
 
 
 def pack(contents: Mapping[int, RecordDict]) -> RecordDict:
+    """A record that clients share goes in once, under a name such as "0,1,2/arrays"."""
+    sharers: dict[tuple[str, int], list[int]] = defaultdict(list)
+    for client, content in contents.items():
+        for key, record in content.items():
+            sharers[key, id(record)].append(client)
     return RecordDict(
         {
-            f"{client}/{key}": record
-            for client, content in contents.items()
-            for key, record in content.items()
+            f"{','.join(map(str, clients))}/{key}": contents[clients[0]][key]
+            for (key, _), clients in sharers.items()
         }
     )
 
@@ -44,7 +49,13 @@ def pack(contents: Mapping[int, RecordDict]) -> RecordDict:
 def unpack(block: RecordDict) -> dict[int, RecordDict]:
     contents: dict[int, RecordDict] = defaultdict(RecordDict)
     for name, record in block.items():
-        client, _, key = name.partition("/")
-        if client.isdecimal() and len(client) < 20:
-            contents[int(client)][key] = record
+        clients, _, key = name.partition("/")
+        for client in clients.split(","):
+            if client.isdecimal() and len(client) < 20:
+                contents[int(client)][key] = record
     return dict(contents)
+
+
+def arrays_in(content: RecordDict, key: str) -> ArrayRecord:
+    """Flower's `array_records` would tie the content in a cycle, which keeps its bytes alive."""
+    return cast(ArrayRecord, content[key])

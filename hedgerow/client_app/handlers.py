@@ -1,5 +1,7 @@
 """The ClientApp's handlers. A SuperNode is one real site, or hosts a block of simulated clients."""
 
+import json
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from flwr.app import Context, Message, RecordDict
@@ -87,11 +89,17 @@ def ping(message: Message, context: Context) -> Message:
 
 def _simulated(message: Message, context: Context) -> Any:
     """The config just as the server sent it, with its paths, which no real site may obey."""
-    from hedgerow.experiments.keys import resolve
-
     if Site.of(context.node_config):
         raise HedgerowError("a real site hosts no simulated clients")
-    return resolve(message.content[blocks.RUN])
+    return _resolved(json.dumps(dict(message.content[blocks.RUN])))
+
+
+@lru_cache(maxsize=1)
+def _resolved(keys: str) -> Any:
+    """Every message of a run bears the same keys."""
+    from hedgerow.experiments.keys import resolve
+
+    return resolve(json.loads(keys))
 
 
 def _assignment(message: Message, context: Context) -> "Assignment":

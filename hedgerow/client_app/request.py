@@ -13,7 +13,8 @@ class Request:
     client: int
     round: int
     turn: int
-    model: Tensor
+    model: Tensor | Arrays
+    """Views of the arrays that were sent, or other weights that an attacker trains from."""
     statistics: Arrays
     """The running statistics that came with the model's weights."""
     content: RecordDict

@@ -9,7 +9,7 @@ from hedgerow.experiments.config import CentralConfig, Config, GossipConfig
 from hedgerow.experiments.launch import given, prepare
 from hedgerow.server_app.central import CentralDriver
 from hedgerow.server_app.gossip import GossipDriver
-from hedgerow.server_app.gpu import find_hosts
+from hedgerow.server_app.placement import find_hosts
 from hedgerow.server_app.session import Driver, complete
 from hedgerow.server_app.simulated import Simulated
 

@@ -13,7 +13,8 @@ from hedgerow.experiments.run_folder import Checkpoint
 from hedgerow.layout import Arrays
 from hedgerow.records import from_record, to_record
 from hedgerow.strategies.defended import Defended
-from hedgerow.strategies.guarded import LOGGER
+from hedgerow.strategies.exchange import handed_over
+from hedgerow.strategies.guarded import LOGGER, GuardOptions
 
 
 class Federation(Protocol):
@@ -28,6 +29,17 @@ class Federation(Protocol):
         """Return the first model, and the server's secret."""
 
     def score(self, model: Arrays) -> dict[str, Any]: ...
+
+
+def guard_options(config: CentralConfig) -> GuardOptions:
+    """What a run's config asks of its strategy, whether the clients are simulated or real."""
+    task = config.task()
+    return GuardOptions(
+        probe_timeout=config.timeout,
+        device=task.device,
+        steps=config.steps,
+        unscored=task.classifier.statistics,
+    )
 
 
 class CentralDriver:
@@ -45,7 +57,7 @@ class CentralDriver:
         strategy.secret, strategy.state = last.secret, last.state["defense"]
         messages = strategy.configure_train(number, to_record(last.model), ConfigRecord(), grid)
         replies = grid.send_and_receive(messages, timeout=self._config.timeout)
-        arrays, _ = strategy.aggregate_train(number, replies)
+        arrays, _ = strategy.aggregate_train(number, handed_over(replies))
         model = from_record(arrays) if arrays else last.model
         state = {"defense": strategy.state, "attack": federation.memory}
         checkpoint = Checkpoint(number, model, last.secret, state)

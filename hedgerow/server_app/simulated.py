@@ -15,6 +15,7 @@ from hedgerow.experiments.side_data import root_scorer, train_on_root
 from hedgerow.layout import Arrays
 from hedgerow.records import from_record, to_record
 from hedgerow.seeds import simulation_secret
+from hedgerow.server_app.central import guard_options
 from hedgerow.server_app.grids.blocks import BlockGrid
 from hedgerow.server_app.grids.front import Aliases, FrontGrid
 from hedgerow.server_app.grids.omniscient import OmniscientGrid
@@ -97,14 +98,9 @@ class Simulated:
         return scores
 
     def _options(self) -> GuardOptions:
-        config, task = self._config, self._task
-        options = GuardOptions(
-            probe_timeout=config.timeout,
-            device=task.device,
-            steps=config.steps,
-            unscored=task.classifier.statistics,
-            train_trusted=self._train_on_root,
-        )
+        config = self._config
+        options = guard_options(config)
+        options["train_trusted"] = self._train_on_root
         if isinstance(config.defense, SpecShield) and config.defense.root_size:
             score = root_scorer(config, config.defense.root_size)
             options["evaluate_trusted"] = lambda record: score(from_record(record))

@@ -1,6 +1,7 @@
 """Shows a strategy many logical clients, and packs them onto whatever hosts there are."""
 
 from collections import Counter
+from functools import cache
 from typing import cast
 
 from flwr.app import ConfigRecord, Error, Message, MessageType, RecordDict
@@ -34,12 +35,12 @@ class BlockGrid(SynchronousGrid):
         return replies
 
     def _block(self, share: list[Message]) -> RecordDict:
-        contents = {}
+        contents, turns = {}, cache(lambda turn: ConfigRecord({blocks.TURN: turn}))
         for message in share:
             client, server_round = message.metadata.dst_node_id, round_of(message)
             if server_round != self.round:
                 self.round, self._turns = server_round, Counter()
-            turn = ConfigRecord({blocks.TURN: self._turns[client]})
+            turn = turns(self._turns[client])
             contents[client] = RecordDict({**message.content, blocks.TURN: turn})
             self._turns[client] += blocks.ERRAND not in message.content
         return blocks.pack(contents)
@@ -54,9 +55,10 @@ def _split(answer: Message, share: list[Message]) -> list[Message]:
     if answer.has_error():
         return [Message(answer.error, reply_to=message) for message in share]
     contents = blocks.unpack(answer.content)
+    answer.content.clear()  # Flower keeps a host's last answer, and with it every model
     replies = []
     for message in share:
-        content = contents.get(message.metadata.dst_node_id, RecordDict())
+        content = contents.get(message.metadata.dst_node_id) or RecordDict()
         if blocks.ERROR in content:
             replies.append(
                 Message(Error(0, str(content[blocks.ERROR].get("reason"))), reply_to=message)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from flwr.app import Message
+from flwr.app import ArrayRecord, Message
 
 from hedgerow.grid import SynchronousGrid
 from hedgerow.strategies.attributed import answering
@@ -53,5 +53,5 @@ class FrontGrid(SynchronousGrid):
 
 def _bytes(messages: list[Message]) -> int:
     contents = (message.content for message in messages if message.has_content())
-    records = (record for content in contents for record in content.array_records.values())
+    records = (r for content in contents for r in content.values() if isinstance(r, ArrayRecord))
     return sum(len(array.data) for record in records for array in record.values())

@@ -58,7 +58,7 @@ class RehearsingGrid(OmniscientGrid):
         examples = self._examples | claims
         order = sorted(examples, key=self._alias)
         pool = torch.zeros(len(order), self._layout.size).to(view.sent)
-        for client, update in self._honest.items():
+        for client, update in zip(view.honest_ids, view.honest, strict=False):
             pool[order.index(client)] = update
         hostile = torch.tensor([[client in claims for client in order]])
         stand_in = getattr(config.defense, "root_size", None)
