@@ -1,75 +1,123 @@
-"""Seconds a round and peak memory of `hedgerow run` and `flwr run`, beside a bare torch loop."""
+"""Whole runs through `hedgerow run` and `flwr run`, beside a plain Flower app and an empty one."""
 
-import argparse
 import json
-import sys
+import subprocess
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
 from tempfile import TemporaryDirectory
 
+import torch
+
 from benchmarks.cells import Cell, print_table
-from benchmarks.flower import flwr_run, private_flower, processes_of
-from benchmarks.measure import watch
+from benchmarks.flower import flwr_run, private_flower
 from benchmarks.specshield import SETTING
+from benchmarks.speed.bench import Bench, in_turns, seconds_of
+from benchmarks.speed.stepping import milliseconds
+from hedgerow.deploy.flower_app import write_app
+from hedgerow.experiments.config import CentralConfig
+from hedgerow.experiments.keys import resolve
+
+_PLAIN, _EMPTY = (Path(__file__).with_name(f"{name}-app") for name in ("quickstart", "empty"))
+_TRIAL_ROUNDS = 3
+_AGREEMENT = 0.01  # in accuracy: the two draw their batches differently
 
 
-def measure(interface: str, keys: Cell) -> tuple[float, ...]:
-    """Return seconds for the command, a later round and all rounds, and peak megabytes."""
-    with TemporaryDirectory() as out:
-        keys = {**keys, "out": out}
-        if interface == "bare torch loop":
-            seconds, peak = watch(
-                [sys.executable, "-m", "benchmarks.speed.bare_loop", json.dumps(keys)]
-            )
-        elif interface == "hedgerow run":
-            settings = [part for key, value in keys.items() for part in ("--set", f"{key}={value}")]
-            seconds, peak = watch(
-                [str(Path(sys.executable).with_name("hedgerow")), "run", *settings]
-            )
-        else:
-            with private_flower() as environment:
-                seconds, peak = watch(
-                    flwr_run(keys), environment, partial(processes_of, environment)
-                )
-        lines = Path(out, "rounds.jsonl").read_text().splitlines()
-    rounds = [json.loads(line)["seconds"] for line in lines]
-    # The first round also waits for Ray, or for imports.
-    return seconds, mean(rounds[1:]), sum(rounds), peak
+@dataclass(frozen=True)
+class Timed:
+    seconds: float
+    lines: list[Cell]
+
+    @property
+    def rounds(self) -> list[float]:
+        """Without the first, which also waits for Ray or for imports."""
+        return [line["seconds"] for line in self.lines[1:]]
+
+    @property
+    def accuracy(self) -> float:
+        return self.lines[-1]["accuracy"]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mnist", default="", help="a folder of idx files, instead of a download")
-    parser.add_argument("--repeats", type=int, default=3, help="seeds, for all but flwr run")
-    arguments = parser.parse_args()
-    mnist = {**SETTING, "data.name": "mnist"} | (
-        {"data.path": arguments.mnist} if arguments.mnist else {}
-    )
-    rows = []
-    for task, keys in (("digits", {}), ("MNIST", mnist)):
-        for interface in ("bare torch loop", "hedgerow run", "flwr run"):
-            for defense in ("fedavg", "specshield")[: 1 if "bare" in interface else 2]:
-                seeds = range(1, 2 if interface == "flwr run" else arguments.repeats + 1)
-                cell = {**keys, "attack.name": "none", "defense.name": defense}
-                runs = [measure(interface, {**cell, "seed": seed}) for seed in seeds]
-                seconds, later, training, peak = map(median, zip(*runs, strict=True))
-                rows.append(
-                    [
-                        task,
-                        interface,
-                        defense,
-                        f"{later:.3f}",
-                        f"{training:.1f}",
-                        f"{seconds:.1f}",
-                        f"{peak:.0f}",
-                    ]
-                )
-    print_table(
-        ["task", "interface", "defence", "s a round", "all rounds, s", "command, s", "peak MB"],
-        rows,
-    )
+class Commands:
+    """Times commands against one SuperLink, which stays warm, as it does between a user's runs."""
+
+    def __init__(self, environment: dict[str, str], folder: Path) -> None:
+        self._environment, self._folder = environment, folder
+        write_app(folder / "app")
+
+    def hedgerow(self, keys: Cell) -> Timed:
+        def command(keys: Cell) -> list[str]:
+            return ["hedgerow", "run", *(f"--set={key}={value}" for key, value in keys.items())]
+
+        return self._time(command, keys)
+
+    def flwr(self, keys: Cell, app: Path | None = None, federation: Cell | None = None) -> Timed:
+        command = partial(flwr_run, app=app or self._folder / "app", federation=federation or {})
+        return self._time(command, keys)
+
+    def plain(self, config: CentralConfig, threads: int) -> Timed:
+        """Give it a core for each actor, unless a short trial of one wide actor is faster."""
+        task, folder = config.task(), self._folder
+        for client, rows in enumerate(task.shards):
+            torch.save((task.train.inputs[rows], task.train.labels[rows]), folder / f"{client}.pt")
+        torch.save((task.test.inputs, task.test.labels), folder / "test.pt")
+        torch.save(task.module.state_dict(), folder / "model.pt")
+        keys = {"folder": str(folder), "model": config.model.name, "clients": config.clients}
+        keys |= config.train.model_dump(by_alias=True, include={"epochs", "batch_size", "lr"})
+
+        def run(cores: int, rounds: int) -> Timed:
+            federation = {"num-supernodes": config.clients, "client-resources-num-cpus": cores}
+            federation["init-args-num-cpus"] = threads
+            return self.flwr(keys | {"rounds": rounds}, _PLAIN, federation)
+
+        narrow, wide = run(1, config.rounds), run(threads, _TRIAL_ROUNDS)
+        if median(narrow.rounds) <= median(wide.rounds):
+            return narrow
+        return min(narrow, run(threads, config.rounds), key=lambda timed: timed.seconds)
+
+    def _time(self, command, keys: Cell) -> Timed:
+        with TemporaryDirectory() as out, Path(self._folder, "log").open("w+") as log:
+            options = {"env": self._environment, "stdout": log, "stderr": log, "check": True}
+            seconds = seconds_of(partial(subprocess.run, command(keys | {"out": out}), **options))
+            file = Path(out, "rounds.jsonl")
+            # `flwr run` exits 0 whatever happens.
+            if not file.exists() or len(lines := file.read_text().splitlines()) != keys["rounds"]:
+                raise RuntimeError(f"the run failed: {Path(log.name).read_text()[-3000:]}")
+        return Timed(seconds, list(map(json.loads, lines)))
 
 
-if __name__ == "__main__":
-    main()
+def _compare(commands: Commands, bench: Bench, model: str) -> list[list[str]]:
+    keys = SETTING | bench.data("mnist") | {"model.name": model, "device": "cpu"}
+    keys |= {"defense.name": "fedavg", "attack.name": "none"}
+    contenders = {
+        "plain Flower app": partial(commands.plain, resolve(keys), bench.threads),
+        "`flwr run`": partial(commands.flwr, keys),
+        "`hedgerow run`": partial(commands.hedgerow, keys),
+    }
+    runs = {name: timed for name, [timed] in in_turns(contenders, turns=1).items()}
+    plain, rows = runs["plain Flower app"], []
+    for name, run in runs.items():
+        if abs(run.accuracy - plain.accuracy) > _AGREEMENT:
+            raise AssertionError(f"{model}: {name} reaches {run.accuracy}, not {plain.accuracy}")
+        whole = [f"{run.seconds:.1f}", f"{plain.seconds / run.seconds:.1f}x"]
+        each = [milliseconds(run.rounds), f"{median(plain.rounds) / median(run.rounds):.1f}x"]
+        rows.append([f"{model.upper()}, {name}", *whole, *each, f"{run.accuracy:.3f}"])
+    return rows
+
+
+def measure(bench: Bench) -> None:
+    with private_flower() as environment, TemporaryDirectory() as scratch:
+        # Ray gives an actor as many threads as it has cores, unless these say otherwise.
+        free = {name: v for name, v in environment.items() if not name.endswith("_NUM_THREADS")}
+        commands = Commands(free, Path(scratch))
+        commands.flwr({"rounds": 0}, _EMPTY)  # starts the SuperLink
+        idle, polled = (commands.flwr({"rounds": n}, _EMPTY) for n in (0, SETTING["rounds"]))
+        rows = [row for model in ("mlp", "cnn") for row in _compare(commands, bench, model)]
+    rows += [
+        ["empty app, no message", f"{idle.seconds:.1f}", *[""] * 4],
+        ["empty app, a message a round", f"{polled.seconds:.1f}", "", milliseconds(polled.rounds)]
+        + [""] * 2,
+    ]
+    title = f"MNIST, {SETTING['clients']} clients, {SETTING['rounds']} rounds"
+    print_table([title, "command, s", "lead", "ms a round", "lead", "accuracy"], rows)

@@ -1,0 +1,72 @@
+"""A FedAvg round beside a bare torch loop, in whichever way that uses the cores better."""
+
+from functools import partial
+from statistics import median
+
+from torch import Tensor, nn
+
+from benchmarks.cells import Cell, print_table
+from benchmarks.specshield import SETTING
+from benchmarks.speed.bare_loop import BareLoop
+from benchmarks.speed.bench import Bench, in_turns, seconds_of
+from benchmarks.speed.stepping import milliseconds, stepping
+
+_ROUNDING = 0.02  # of the round's step: a ReLU or a pooling that tips over magnifies it
+
+
+class Residual(nn.Module):
+    """A small module that is not a plain chain, so that overheads show."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.first, self.last = nn.LazyLinear(128), nn.Linear(128, classes)
+        self.block = nn.Sequential(nn.LayerNorm(128), nn.Linear(128, 128), nn.GELU())
+
+    def forward(self, images: Tensor) -> Tensor:
+        hidden = self.first(images.flatten(1))
+        return self.last(hidden + self.block(hidden))
+
+
+def _workloads(bench: Bench) -> dict[str, Cell]:
+    mnist = SETTING | bench.data("mnist")
+    few = {"clients": 8, "data.max-train": 512, "data.partition": "iid", "train.epochs": 1}
+    return {
+        "digits, MLP, 20 clients": {},
+        "digits, MLP, 500 clients": {"clients": 500, "data.partition": "iid"},
+        "MNIST, MLP, 50 clients": mnist,
+        "MNIST, residual MLP, 50 clients": mnist | {"model.name": f"{__name__}:Residual"},
+        "a third of MNIST, CNN, 50 clients": mnist
+        | {"model.name": "cnn", "data.max-train": 20_000},
+        "digits, ResNet-18, 8 clients of 2 steps": (
+            few | {"model.name": "resnet18", "train.batch-size": 32, "train.lr": 0.001}
+        ),
+    }
+
+
+def _compare(title: str, keys: Cell) -> list[str]:
+    with stepping({**keys, "defense.name": "fedavg", "attack.name": "none"}) as ours:
+        loops = [BareLoop(ours.config, client_per_core) for client_per_core in (False, True)]
+        start = ours.weights
+        for contender in (ours, *loops):
+            contender()
+        for loop in loops:
+            gap = float((loop.weights - ours.weights).norm() / (ours.weights - start).norm())
+            if not gap < _ROUNDING:
+                raise AssertionError(f"{title}: the models differ by {gap:.1%} of a step")
+        timed = {contender: partial(seconds_of, contender) for contender in (ours, *loops)}
+        own, *theirs = in_turns(timed, turns=3, seconds=2).values()
+    ratio = median(own) / min(map(median, theirs))
+    return [title, *map(milliseconds, (own, *theirs)), f"{ratio:.2f}"]
+
+
+def measure(bench: Bench) -> None:
+    print_table(
+        [
+            "ms a round",
+            "Hedgerow",
+            "loop, torch's threads",
+            "loop, a client a core",
+            "ours / faster",
+        ],
+        (_compare(title, keys) for title, keys in _workloads(bench).items()),
+    )
