@@ -12,7 +12,6 @@ from torch.nn.functional import cross_entropy
 
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.keys import resolve
-from hedgerow.experiments.run_folder import RunFolder
 from hedgerow.tasks.classifier import ModelSettings, build_classifier
 from hedgerow.tasks.data import DataSettings
 from hedgerow.tasks.dro import DroSettings
@@ -21,6 +20,7 @@ from hedgerow.tasks.sgd import Sgd, TrainSettings
 from hedgerow.tasks.shifts import ShiftSettings, survive_ascent
 from hedgerow.tasks.task import load_task
 from hedgerow.tasks.training import Job, draw_batches, train, train_nodes
+from tests.stops import interrupted_after
 
 OPTIMIZERS = {
     "sgd": torch.optim.SGD,
@@ -174,19 +174,13 @@ def test_the_server_takes_the_median_of_the_clients_statistics(run):
     ],
     ids=["central", "gossip"],
 )
-def test_a_run_resumed_on_other_hosts_is_bit_identical(run, keys, tmp_path, monkeypatch):
+def test_a_run_resumed_on_other_hosts_is_bit_identical(run, keys, tmp_path):
     keys = {**keys, "model.name": own("dropping")}
-    unbroken, record = run(keys), RunFolder.record_round
-
-    def crash_after_one(folder, *arguments):
-        record(folder, *arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(RunFolder, "record_round", crash_after_one)
-        with pytest.raises(KeyboardInterrupt):
-            run({**keys, "out": str(tmp_path)})
-    assert run({"out": str(tmp_path), "resume": True}, hosts=3).model == unbroken.model
+    unbroken = run(keys)
+    with interrupted_after(keys.get("report-every", 1)):
+        run({**keys, "out": str(tmp_path)})
+    again = {"out": str(tmp_path), "resume": True, "model.name": keys["model.name"]}
+    assert run(again, hosts=3).model == unbroken.model
 
 
 def test_gossip_scores_each_node_with_its_own_statistics(run):

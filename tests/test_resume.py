@@ -207,6 +207,22 @@ def test_data_may_move_but_not_change(run, tmp_path):
     assert run(moved).model == finished.model
 
 
+def test_a_folder_cannot_have_code_imported(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "own_net.py").write_text(FROZEN_MODEL.format(bias=1))
+    code = {"model.name": "own_net:build", "model.path": str(tmp_path)}
+    folder = run(SHORT["central"] | code | {"defense.name": "median"}).path
+    (folder / "own_net.py").write_text(f"open({str(folder / 'imported')!r}, 'w')")
+    config = folder / "config.toml"
+    config.write_text(config.read_text().replace(str(tmp_path), str(folder)))
+    monkeypatch.delitem(sys.modules, "own_net")
+    sys.path.remove(str(tmp_path))
+    assert_refused(folder, "if you trust it, set model.name = 'own_net:build' and model.path")
+    assert_refused(folder, "set model.path", "--set", "model.name=own_net:build")
+    assert run(code | {"out": str(folder), "resume": True}).summary["status"] == "completed"
+    assert not (folder / "imported").exists()
+
+
 def test_frozen_weights_may_not_change(tmp_path):
     for name in ("first", "changed"):
         (tmp_path / f"{name}.py").write_text(FROZEN_MODEL.format(bias=len(name)))

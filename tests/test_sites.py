@@ -1,8 +1,10 @@
 """Central runs on sites with bundles and data of their own, all in this process."""
 
+import numpy as np
 import pytest
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.proto.node_pb2 import NodeInfo
+from PIL import Image
 
 from hedgerow import server_app
 from hedgerow.client_app import assignment, blocks
@@ -13,10 +15,12 @@ from hedgerow.deploy.site import Site
 from hedgerow.deploy.site_keys import assign
 from hedgerow.deploy.submission import Submission
 from hedgerow.errors import HedgerowError
+from hedgerow.experiments.saved_run import SavedRun
 from hedgerow.grid import SynchronousGrid
-from hedgerow.server_app import sites
+from hedgerow.server_app import deployment, sites
 from hedgerow.storage.state import load_state
 from tests.conftest import Finished, assert_same_model
+from tests.stops import interrupted_after
 
 NAMES = ["a", "b", "c", "d", "e"]
 
@@ -38,6 +42,7 @@ class Federation(SynchronousGrid):
     def train(self, keys=None, out="run"):
         self._states = {name: RecordDict() for name in NAMES}
         assignment._assignment.cache_clear()
+        assignment._forget_earlier_runs.cache_clear()
         given = {"sites": ",".join(NAMES), "rounds": 2, "device": "cpu", "out": out, **(keys or {})}
         given |= Submission(self.server.folder, self.folder, False).keys()
         server_app.app(self, Context(self.run.run_id, 1, {}, RecordDict(), given))
@@ -155,6 +160,8 @@ def test_a_site_hosts_no_simulation_on_the_servers_paths(federation, kind):
         {"defense.name": "fltrust"},
         {"defense.name": "oracle"},
         {"attack.name": "sign-flip", "attack.rejoin": True},
+        {"attack.name": "searched"},
+        {"shift.q": 0.1},
         {"sites": "a,stranger"},
     ],
 )
@@ -188,6 +195,49 @@ def test_a_test_set_at_the_server_scores_the_model_and_is_no_sites_data(federati
     last = federation.train(keys | {"defense.name": "median", "rounds": 4}).rounds[-1]
     assert (last["evaluation"], last["accuracy"]) == ("server", 0)
     assert capsys.readouterr().out.count("32 + 8 examples") == 5
+
+
+def test_a_resumed_run_notices_that_a_sites_data_has_changed(federation, capsys):
+    use_tables(federation)
+    keys, table = {"defense.name": "median"}, federation.folder / "c.csv"
+    for out in ("first", "second"):
+        with interrupted_after(1):
+            federation.train(keys, out)
+    table.write_text(table.read_text().replace("0.02,2,no", "0.03,2,no"))
+    (federation.folder / "d.csv").rename(federation.folder / "moved.csv")
+    federation.set("d", "data.path=moved.csv")
+
+    assert federation.train(keys | {"resume": True}, "first").rounds[1]["admitted"] == [0, 1, 3, 4]
+    assert "c  UNFIT    its data set is not the one that the run began" in capsys.readouterr().out
+    identity = (federation.folder / "second/identity").read_text()
+    (federation.folder / f"fed/sites/c/state/origins/{identity}.json").unlink()
+    assert not federation.train(keys | {"resume": True}, "second").rounds[1]["refused"]
+    assert not federation.train(keys | {"rounds": 1}, "new").rounds[0]["refused"]
+
+
+def test_a_second_run_is_refused_while_one_is_going(federation, monkeypatch):
+    def interfere(name, message, reply):
+        if name == "a" and is_training(message):
+            with pytest.raises(HedgerowError, match="busy with another run"):
+                federation.train(out="second")
+        return reply
+
+    monkeypatch.setattr(deployment, "_WIND_DOWN_SECONDS", 0)
+    federation.tamper = interfere
+    assert not federation.train({"defense.name": "median", "rounds": 1}).rounds[0]["refused"]
+    assert not (federation.folder / "second").exists()
+
+
+def test_colour_images_at_the_sites_get_the_rate_that_suits_them(federation):
+    for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(16, 4, 4, 3))):
+        (folder := federation.folder / f"images/{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
+    for name in NAMES:
+        federation.set(name, "share=", "data.name=images", "data.path=images")
+    for given, rate in (({}, 0.02), ({"train.lr": 0.3}, 0.3)):
+        run = federation.train({"defense.name": "median", "rounds": 1, **given}, str(rate))
+        assert SavedRun(run.path).keys()["train.lr"] == rate
+        assert federation.sent[-1][1].content[blocks.RUN]["train.lr"] == rate
 
 
 def test_a_misfit_is_named_and_an_unreadable_file_stays_in_the_sites_log(

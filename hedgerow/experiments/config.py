@@ -82,6 +82,20 @@ class Config(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _sites_can_do_it(self) -> Self:
+        for need, holds in self._needs().items():
+            if holds and self.sites:
+                raise HedgerowError(f"{need}, so it runs only in a simulation")
+        return self
+
+    def _needs(self) -> dict[str, bool]:
+        """What a real site or its server cannot have, and whether this run asks for it."""
+        return {
+            f"{self.attack.name} copies the defence's state": self.attack.rehearses,
+            "attack.rejoin gives attackers new ids": self.attack.rejoin,
+        }
+
     @property
     def data_holders(self) -> int:
         return self.clients
@@ -148,6 +162,16 @@ class CentralConfig(Config):
         self.rule().check(self.sample_size, self.sampled_attackers)
         return self
 
+    def _needs(self) -> dict[str, bool]:
+        return super()._needs() | {
+            f"{self.defense.name} with defense.root-size needs training data at the server": bool(
+                getattr(self.defense, "root_size", None)
+            ),
+            f"{self.defense.name} must be told who attacks": (
+                self.defense.is_told_attackers and not self.knows_attackers
+            ),
+        }
+
     @property
     def sample_size(self) -> int:
         """How many clients are asked in a round."""
@@ -208,19 +232,13 @@ class GossipConfig(Config):
             raise HedgerowError(f"{self.attack.name} copies each node's state: set hosts = 1")
         return self
 
-    @model_validator(mode="after")
-    def _sites_can_know_enough(self) -> Self:
-        needs = {
+    def _needs(self) -> dict[str, bool]:
+        return super()._needs() | {
             f"{self.defense.name} must be told who attacks": self.defense.is_told_attackers,
-            f"{self.attack.name} copies each node's state": self.attack.rehearses,
             'topology.weights = "data-size" takes every size on trust': (
                 self.topology.weights == "data-size"
             ),
         }
-        for need, holds in needs.items():
-            if holds and self.sites:
-                raise HedgerowError(f"{need}, so it runs only in a simulation")
-        return self
 
     @property
     def data_holders(self) -> int:

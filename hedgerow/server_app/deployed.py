@@ -24,22 +24,6 @@ def has_test_set(config: Config) -> bool:
     return bool(config.data.path or config.data.test_path)
 
 
-def check_deployable(config: Config) -> None:
-    if not isinstance(config, CentralConfig):
-        return
-    if getattr(config.defense, "root_size", None):
-        raise HedgerowError(
-            f"{config.defense.name} with defense.root-size needs training data at the server, "
-            "so it runs only in a simulation"
-        )
-    if config.attack.rejoin:
-        raise HedgerowError("attack.rejoin needs a simulation: a site cannot give itself a new key")
-    if config.defense.is_told_attackers and not config.knows_attackers:
-        raise HedgerowError(f"{config.defense.name} must be told who attacks, and nobody knows")
-    if config.shift and not has_test_set(config):
-        raise HedgerowError("shift.* needs a test set at the server: give data.path")
-
-
 class SiteGrid(SynchronousGrid):
     """Its node ids are client ids. It stands still without a majority, who alone could be liars."""
 
@@ -100,7 +84,7 @@ class Deployed:
 
     def _ask_for_scores(self, model: Arrays) -> dict[str, float | None]:
         """The medians of what the sites find on the examples that they hold out."""
-        number = max(self.strategy.history, default=0)
+        number = self.strategy.rounds_done
         asked = self.strategy.configure_evaluate(
             number, to_record(model), ConfigRecord(), self.grid
         )

@@ -10,11 +10,12 @@ from flwr.app import ConfigRecord, RecordDict
 from flwr.serverapp import Grid
 
 from hedgerow.client_app import blocks
+from hedgerow.client_app.assignment import IDENTITY
 from hedgerow.deploy.roster import Roster
 from hedgerow.errors import HedgerowError, named, quote
-from hedgerow.experiments.config import Config
+from hedgerow.experiments.config import CentralConfig, Config
 from hedgerow.experiments.dotted import flatten
-from hedgerow.server_app.deployed import check_deployable, has_test_set
+from hedgerow.server_app.deployed import has_test_set
 from hedgerow.server_app.sites import Sites
 from hedgerow.tasks.agreement import agree
 from hedgerow.tasks.schema import Schema
@@ -29,26 +30,42 @@ _MAX_LINE = 500
 class Survey:
     sites: Sites
     config: Config
-    """Once the survey is taken, it holds the server's task."""
+    """Once the survey is finished, it holds the server's task."""
+    identity: str
     ready: dict[int, str] = field(default_factory=dict)
     unfit: dict[int, str] = field(default_factory=dict)
     """The sites that answered, and cannot take part as they are."""
 
     @classmethod
-    def take(cls, grid: Grid, server: Path, config: Config, schema: Schema | None) -> "Survey":
-        """A resumed run gives the schema that it began with."""
-        check_deployable(config)
+    def begin(cls, grid: Grid, server: Path, config: Config, identity: str) -> "Survey":
+        if isinstance(config, CentralConfig) and config.shift and not has_test_set(config):
+            raise HedgerowError("shift.* needs a test set at the server: give data.path")
         known = Roster.read(server).sites
         for name in config.site_names:
             named("site", name, known)
-        survey = cls(Sites(grid, server, config.site_names), config)
+        survey = cls(Sites(grid, server, config.site_names), config, identity)
         survey._await_sites()
-        if schema := schema or survey._agree():
-            survey.config = config.holding(cache(partial(_task, config, schema)))
-            survey.config.check()
-            survey.ready = survey._ask("query.ready", schema.to_json())
-        survey._show()
         return survey
+
+    def agree(self) -> Schema | None:
+        """None if no site describes its data."""
+        names, data = self.sites.names, self.config.data
+        descriptions = {names[c]: text for c, text in self._ask("query.describe", "").items()}
+        if not descriptions:
+            return None
+        agreement = agree(descriptions, data.declared_schema(), data.class_names)
+        self.unfit |= {names.index(name): why for name, why in agreement.misfits.items()}
+        for note in agreement.notes:
+            print(f"note: {_printable(note)}")
+        return agreement.schema
+
+    def finish(self, config: Config, schema: Schema | None) -> None:
+        """Have each site load its data and build the model, and show who can take part."""
+        if schema:
+            self.config = config.holding(cache(partial(_task, config, schema)))
+            self.config.check()
+            self.ready = self._ask("query.ready", schema.to_json())
+        self._show()
 
     def require(self, *, everyone: bool, all_fit: bool) -> None:
         names, needed = self.sites.names, self.sites.majority()
@@ -72,21 +89,11 @@ class Survey:
             told = True
             time.sleep(0.5)
 
-    def _agree(self) -> Schema | None:
-        names, data = self.sites.names, self.config.data
-        descriptions = {names[c]: text for c, text in self._ask("query.describe", "").items()}
-        if not descriptions:
-            return None
-        agreement = agree(descriptions, data.declared_schema(), data.class_names)
-        self.unfit |= {names.index(name): why for name, why in agreement.misfits.items()}
-        for note in agreement.notes:
-            print(f"note: {_printable(note)}")
-        return agreement.schema
-
     def _ask(self, kind: str, schema: str) -> dict[int, str]:
         self.sites.common[blocks.RUN] = ConfigRecord(flatten(self.config.tables()))
-        terms = ConfigRecord({blocks.VERSION: version("hedgerow"), blocks.SCHEMA: schema})
-        self.sites.common[blocks.TERMS] = terms
+        self.sites.common[blocks.TERMS] = ConfigRecord(
+            {blocks.VERSION: version("hedgerow"), blocks.SCHEMA: schema, IDENTITY: self.identity}
+        )
         asked = {client: RecordDict() for client in self.sites.members().keys() - self.unfit}
         statements = {}
         for client, reply in self.sites.ask(kind, asked, self.config.timeout).items():
