@@ -1,6 +1,7 @@
 """Durable files, and the state saved in them."""
 
 import os
+import resource
 import stat
 from collections import defaultdict
 from pathlib import Path
@@ -71,3 +72,21 @@ def test_content_reaches_the_disk_before_its_name_and_the_name_before_returning(
     [(content, named_early), (folder, named)] = synced
     assert (content.st_ino, content.st_size, named_early) == (file.stat().st_ino, 3, False)
     assert (folder.st_ino, named) == (tmp_path.stat().st_ino, True)
+
+
+def test_a_row_is_saved_without_the_matrix_that_it_lies_in(tmp_path):
+    matrix = torch.ones(1000, 1000)
+    save_state(tmp_path / "state", {"tensor": matrix[1], "array": matrix.numpy()[2]})
+    assert (tmp_path / "state").stat().st_size < 20_000
+
+
+def test_a_disk_that_fills_within_an_archive_is_named_and_keeps_the_old_one(tmp_path):
+    save_state(tmp_path / "state", {"value": 1})
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, limits[1]))
+    try:
+        with pytest.raises(HedgerowError, match=r"cannot write .*: File too large"):
+            save_state(tmp_path / "state", {"value": torch.ones(10**6)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert load_state(tmp_path / "state") == {"value": 1}

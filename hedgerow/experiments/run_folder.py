@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import tomli_w
-from filelock import FileLock, Timeout
 
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.config import Config
@@ -22,6 +21,7 @@ from hedgerow.experiments.origin import Origin
 from hedgerow.experiments.saved_run import SUMMARY_FORMAT, SavedRun
 from hedgerow.layout import Arrays
 from hedgerow.storage.files import append_to_file, draft_of, make_folder, replace_file
+from hedgerow.storage.locks import lock
 from hedgerow.storage.state import load_state, save_state
 from hedgerow.tasks.model_file import model_bytes
 from hedgerow.tasks.task import Task
@@ -60,18 +60,9 @@ class RunFolder(SavedRun):
             replace_file(folder.config_file, tomli_w.dumps(config.tables()).encode())
         return folder
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[object]:
         """Keep a second process from resuming a run that is still going."""
-        lock = FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout as error:
-            raise HedgerowError(f"the run in {self.path} is still going") from error
-        try:
-            yield
-        finally:
-            lock.release()
+        return lock(self.path / _LOCK, f"the run in {self.path} is still going")
 
     def restore(self, origin: Origin) -> tuple[Checkpoint | None, list[dict[str, Any]]]:
         """Return the last checkpoint, if any round finished, and the lines up to it.

@@ -5,12 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from hedgerow.errors import HedgerowError
 
 
 def replace_file(path: Path, *chunks: bytes | memoryview, private: bool = False) -> None:
-    """Whatever happens, `path` holds all of its old content or all of the new.
+    with replacing(path, private) as stream:
+        stream.writelines(chunks)
+
+
+@contextmanager
+def replacing(path: Path, private: bool = False) -> Iterator[BinaryIO]:
+    """Whatever happens, `path` holds all of its old content or all that was written.
 
     A private file can at no moment be read by anyone but its owner.
     """
@@ -20,7 +27,7 @@ def replace_file(path: Path, *chunks: bytes | memoryview, private: bool = False)
         try:
             opener = partial(os.open, mode=0o600 if private else 0o666)
             with open(draft, "xb", opener=opener) as stream:
-                stream.writelines(chunks)
+                yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
             draft.replace(path)

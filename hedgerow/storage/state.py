@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping
 from hashlib import sha256
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 from zipfile import ZipFile
 
 import numpy as np
 
 from hedgerow.errors import HedgerowError
 from hedgerow.late import torch
-from hedgerow.storage.files import replace_file
+from hedgerow.storage.files import replacing
 
 FORMAT = 2
 _SEAL_BYTES = sha256().digest_size
@@ -35,9 +35,31 @@ def save_state(path: Path, state: Mapping[str, Any]) -> None:
     The state may nest dicts, lists, tuples and sets of None, numbers, text, bytes, tensors and
     NumPy arrays. Anything else is refused now, rather than when it is needed.
     """
-    archive = BytesIO()
-    torch.save({"format": FORMAT, "content": _packed(dict(state))}, archive)
-    replace_file(path, archive.getbuffer(), sha256(archive.getbuffer()).digest(), private=True)
+    saved = {"format": FORMAT, "content": _packed(dict(state))}
+    with replacing(path, private=True) as stream:
+        sealer = _Sealer(stream)
+        torch.save(saved, cast(BinaryIO, sealer))
+        sealer.seal()
+
+
+class _Sealer:
+    """Hashes an archive on its way to the disk, so that it is never whole in memory."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self._digest, self.flush = stream, sha256(), lambda: None
+        self._error: OSError | None = None
+
+    def write(self, data: bytes) -> None:
+        self._digest.update(data)
+        try:
+            self._stream.write(data)
+        except OSError as error:  # torch would hide it behind an error of its own
+            self._error = error
+
+    def seal(self) -> None:
+        if self._error:
+            raise self._error
+        self._stream.write(self._digest.digest())
 
 
 def load_state(path: Path, device: torch.device | str = "cpu") -> dict[str, Any]:
@@ -64,15 +86,17 @@ def load_state(path: Path, device: torch.device | str = "cpu") -> dict[str, Any]
 
 def _packed(value: Any) -> Any:
     kind = type(value)
-    if kind in _NATIVE or kind is torch.Tensor:
+    if kind in _NATIVE:
         return value
+    if kind is torch.Tensor:  # of a view, torch would save all that it is a view of
+        return value.clone() if value.untyped_storage().nbytes() > value.nbytes else value
     if kind is dict:
         return {_key(key): _packed(item) for key, item in value.items()}
     if kind in (list, tuple):
         return kind(map(_packed, value))
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         name = "scalar" if isinstance(value, np.generic) else "array"
-        return {_KIND: name, "value": torch.from_numpy(np.array(value))}
+        return {_KIND: name, "value": torch.from_numpy(np.require(value, requirements=["C", "W"]))}
     if kind is bytes:
         return {_KIND: "bytes", "value": value.hex()}
     if kind is set:
