@@ -85,6 +85,14 @@ def test_images_of_any_size_depth_and_turn_become_alike(tmp_path):
     assert abs(seen - seen[0]).max() <= 3
 
 
+def test_dim_images_of_sixteen_bits_keep_every_level(tmp_path):
+    for number, levels in enumerate(PIXELS[:, 0].astype(np.uint16)):
+        save(tmp_path / str(number % 2) / f"{number}.png", levels)
+    inputs = load("images", tmp_path).train.inputs
+    assert len(inputs.unique()) == 256
+    assert inputs.std() == pytest.approx(1, abs=0.05)
+
+
 @pytest.mark.parametrize("layout", ["{client}/{split}", "{split}/{client}"])
 def test_clients_come_from_folders(tmp_path, layout):
     for client, each in (("north", 3), ("east", 2)):

@@ -74,6 +74,14 @@ def test_a_description_shows_no_row(tmp_path):
     assert load_site(data, schema).train.labels[:4].tolist() == [2] * 4
 
 
+@pytest.mark.parametrize(("header", "people"), [("Patient", 4), ("seen with", 40)])
+def test_people_with_many_rows_stay_at_the_site_unless_it_lists_them(tmp_path, header, people):
+    rows = [[*row, f"Ms {number % people}"] for number, row in enumerate(patients(400))]
+    path = write(tmp_path / "visits.csv", rows, [*HEADER, header])
+    assert "ms 1" not in describe_site(table(path))
+    assert "ms 1" in describe_site(table(path, categorical=header))
+
+
 def test_a_server_cannot_make_a_site_train_on_its_identifiers(sites, honest):
     schema = agree(honest).schema
     guess = Table(columns=(*schema.inputs.used, Category(name="patient_id", values=("4001",))))

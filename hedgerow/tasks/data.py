@@ -16,7 +16,14 @@ from hedgerow.tasks import partitions, selection
 from hedgerow.tasks.agreement import merge_inputs
 from hedgerow.tasks.datasets import DATASETS, Dataset
 from hedgerow.tasks.partitions import Indices
-from hedgerow.tasks.schema import MAX_CLASSES, MAX_NAME, Description, Schema, are_class_names
+from hedgerow.tasks.schema import (
+    MAX_CLASSES,
+    MAX_NAME,
+    Description,
+    Schema,
+    are_class_names,
+    in_natural_order,
+)
 from hedgerow.tasks.sources.base import Pool, Source, SourceSettings, TooLargeError, log
 from hedgerow.tasks.sources.files import on_disk
 
@@ -114,6 +121,12 @@ def select(data: DataSettings) -> tuple[Pool, Pool]:
     """Return as much of each split as the run uses."""
     train, test = split(data)
     return selection.capped(train, data.max_train), selection.capped(test, data.max_test)
+
+
+def owner_names(data: DataSettings) -> Sequence[str]:
+    """Return the given clients, in the order of their shards."""
+    owners = select(data)[0].owners
+    return () if owners is None else in_natural_order(set(owners))
 
 
 def stated_classes(data: DataSettings) -> Sequence[str]:

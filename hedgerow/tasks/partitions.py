@@ -59,6 +59,8 @@ def _apportion(sizes: Indices, shares: NDArray[np.float64]) -> Indices:
 
 def _deal(labels: Indices, counts: Indices, generator: np.random.Generator) -> Indices:
     owners = np.empty_like(labels)
-    for label, row in enumerate(counts):
-        owners[labels == label] = generator.permutation(np.repeat(np.arange(len(row)), row))
+    clients = np.arange(counts.shape[1])
+    # One sort, since a search for each class would grow with classes times examples.
+    by_class = np.argsort(labels.astype(np.min_scalar_type(len(counts))), kind="stable")
+    owners[by_class] = np.concatenate([generator.permutation(clients.repeat(n)) for n in counts])
     return owners

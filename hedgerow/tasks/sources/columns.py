@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +16,13 @@ from hedgerow.tasks.sources.base import Names
 from hedgerow.tasks.sources.sheets import Sheet
 from hedgerow.text_tables import SPREADSHEET_ERROR, Cells, are_numbers, matches, parse_numbers
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _UNKNOWN = rf"|\?|n/?a|<na>|nan|null|{SPREADSHEET_ERROR}"
 _NO_LABEL = re.compile(_UNKNOWN, re.IGNORECASE)
 _NO_NUMBER = rf"(?i)^({_UNKNOWN}|none|nat|missing|unknown|\.|[-\x{{2013}}\x{{2014}}]+)$"
+_TRIAL_ROWS = 100
 _CURRENCIES = "$€£¥₹"
 _WHOLE = re.compile(r"-?[0-9]+(\.[0-9]+|,0{1,2})([eE]\+?[0-9]{1,2})?")
 
@@ -72,6 +77,9 @@ class ColumnReader:
         if pa.types.is_string(column.type):
             column = pc.if_else(pc.equal(column, ""), None, column)
         try:
+            column[:_TRIAL_ROWS].cast(
+                pa.float64()
+            )  # Arrow would fail on every row before it said so.
             values: NDArray[np.float64] = column.cast(pa.float64()).to_numpy()
         except pa.ArrowException:
             return None
@@ -99,7 +107,7 @@ class ColumnReader:
         if names := self._sheet.code_names.get(self._name):
             coded = {str(code): text for code, text in enumerate(names)}
             cells = pa.array([coded.get(code, "") for code in cells.to_pylist()], pa.large_string())
-        if matches(cells, "[^!-~]").any():
+        if matches(cells, "[^ -~]|^ |  | $").any():
             return pa.array(map(tidy, cells.to_pylist()), pa.large_string())
         return cells
 
@@ -146,7 +154,15 @@ class ColumnReader:
         import pandas as pd
 
         dates = pd.Series(self._cells.to_pylist(), dtype=object).where(self._dated, "")
-        first, second = (dates.str.extract(_YEAR_LAST)[n].astype(float) for n in (0, 1))
+        if matches(self._cells, _YEAR_LAST).any():
+            dates = self._month_first(dates)
+        times = pd.to_datetime(dates, format="mixed", utc=True, errors="coerce")
+        seconds = times.dt.tz_localize(None).to_numpy("datetime64[s]")
+        return np.asarray((seconds - np.datetime64("1899-12-30")) / np.timedelta64(1, "D"))
+
+    def _month_first(self, dates: "pd.Series[str]") -> "pd.Series[str]":
+        parts = dates.str.extract(_YEAR_LAST)
+        first, second = parts[0].astype(float), parts[1].astype(float)
         day_first = self._day_first
         if day_first is None and ((first > 12).any() or (second > 12).any()):
             day_first = bool((first > 12).sum() >= (second > 12).sum())
@@ -163,10 +179,7 @@ class ColumnReader:
             _YEAR_LAST, r"\2/\1/\3" if day_first else r"\1/\2/\3", regex=True
         )
         # pandas would swap the day and the month of a date that fits only so.
-        ordered = ordered.mask((second if day_first else first) > 12, "")
-        times = pd.to_datetime(ordered, format="mixed", utc=True, errors="coerce")
-        seconds = times.dt.tz_localize(None).to_numpy("datetime64[s]")
-        return np.asarray((seconds - np.datetime64("1899-12-30")) / np.timedelta64(1, "D"))
+        return ordered.mask((second if day_first else first) > 12, "")
 
     def _spread(self, texts: list[str]) -> Names:
         return np.array(texts, object)[self._codes]

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +36,12 @@ from hedgerow.tasks.sources.columns import ColumnReader
 from hedgerow.tasks.sources.sheets import Sheet
 
 _IDENTIFIER = re.compile(r"(.*[\W_])?(id|uuid|guid|name|surname|e-?mail)|unnamed: \d+")
+# At a real site, whose categories go to the server, these are kept back unless it lists them.
+_PERSON = re.compile(
+    r"(.*[\W_])?(patient|person|subject|participant|customer|client|user|member|employee|student"
+    r"|doctor|physician|author|owner|contact|address|phone)s?|(full|first|last|user|nick)name"
+)
+_SENT_UNASKED = 32
 _PADDED = re.compile("0+[1-9][0-9]*")
 _SERIAL_ROWS = 20
 
@@ -99,6 +106,11 @@ class TableRows:
         covered = sum(counts[value] for value in values)
         if counts.total() < 2 * least:
             return Unused(name=name, reason="empty")
+        if least > 1 and not chosen and len(counts) > 2:  # Two values are a yes and a no.
+            if _PERSON.fullmatch(name):
+                return Unused(name=name, reason="identifier")
+            if len(values) > _SENT_UNASKED:
+                return Unused(name=name, reason="text")
         if not values or (not chosen and 2 * covered < counts.total()):
             return Unused(name=name, reason="text")
         return Category(name=name, values=tuple(values), gaps=covered < len(rows))
@@ -110,7 +122,7 @@ class TableRows:
         places = {
             code.lstrip("0"): at for code, at in places.items() if _PADDED.fullmatch(code)
         } | places
-        found = np.fromiter((places.get(text, -1) for text in texts), np.int64)
+        found = np.fromiter(map(places.get, texts, repeat(-1)), np.int64)
         block[found >= 0, found[found >= 0]] = 1
         unlisted = int(((found < 0) & (texts != "")).sum())
         if 2 * unlisted > len(texts):

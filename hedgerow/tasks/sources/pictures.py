@@ -72,7 +72,7 @@ class ImageFiles:
         width, height = (self.side or max(1, round(side * shrink)) for side in size)
         raw = Images(channels=3 if colour else 1, height=height, width=width, mean=0, std=1)
         mean, std = mean_and_std(self.encode(raw, rows[:: -(-len(rows) // _SAMPLE)]))
-        return raw.model_copy(update={"mean": min(mean, 255.0), "std": max(std, 1.0)})
+        return raw.model_copy(update={"mean": min(mean, 255.0), "std": std if std >= 0.01 else 1.0})
 
     def encode(self, form: Form, rows: Indices) -> Features:
         form = expect(form, Images)
@@ -118,7 +118,7 @@ def _orientation(image: Image.Image) -> int:
     return int(image.getexif().get(ExifTags.Base.Orientation, 1))
 
 
-def _pixels(image: Image.Image, form: Images) -> NDArray[np.uint8]:
+def _pixels(image: Image.Image, form: Images) -> NDArray[Any]:
     # A large JPEG then decodes at a fraction of its size.
     image.draft(None, (2 * max(form.height, form.width),) * 2)
     ImageOps.exif_transpose(image, in_place=True)
@@ -126,9 +126,12 @@ def _pixels(image: Image.Image, form: Images) -> NDArray[np.uint8]:
         deep = np.asarray(image)
         if image.mode == "F" or deep.min() < 0 or deep.max() >= 2**16:
             raise ValueError("its pixels are not whole numbers of 8 or 16 bits")
-        image = Image.fromarray((deep >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("RGB" if form.channels == 3 else "L")
+        # As floats, since a 12-bit scan would keep only its top four bits in a byte.
+        image = Image.fromarray((deep / 257).astype(np.float32))
+    else:
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        image = image.convert("RGB" if form.channels == 3 else "L")
     image = image.resize((form.width, form.height), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)

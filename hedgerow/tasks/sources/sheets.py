@@ -3,10 +3,10 @@
 import json
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -152,32 +152,37 @@ def _from_rows(name: str, unit: str, rows: Iterable[Row], sought: Sequence[str],
     named = [at for at, cell in enumerate(header) if fold(cell)]
     names = _column_names(name, [header[at] for at in named])
 
-    lines, chunks, nameless = [], [], False
-    body: Iterator[Row] = chain(top[place + 1 :], filled)
-    if unit == "line":  # A workbook's rows end wherever their cells do.
-        body = _as_wide_as_header(name, body, named[-1] + 1, len(header))
-    while chunk := list(islice(body, 1 + _CHUNK_CELLS // len(header))):
-        lines += [line for line, _ in chunk]
+    lines: list[int] = []
+    chunks, nameless, width = [], False, len(header)
+    body = chain(top[place + 1 :], filled)
+    while True:
+        # One flat list, since the garbage collector would walk a list of rows again and again.
+        flat: list[str] = []
+        for line, cells in islice(body, 1 + _CHUNK_CELLS // width):
+            if len(cells) != width:
+                beyond = any(map(str.strip, cells[width:]))
+                # A workbook's rows end wherever their cells do.
+                if unit == "line" and (beyond or len(cells) <= named[-1]):
+                    raise HedgerowError(
+                        f"{name}, line {line} has {len(cells)} cells, but the header has "
+                        f"{named[-1] + 1}: it starts with {cells[0][:40]!r}"
+                    )
+                nameless |= beyond
+                cells = cells[:width] + [""] * (width - len(cells))
+            lines.append(line)
+            flat += cells
+        if not flat:
+            break
         require_room(name, len(lines) * len(names))
-        columns = dict(enumerate(zip_longest(header, *(cells for _, cells in chunk), fillvalue="")))
-        arrays = [pa.array(columns.pop(at)[1:], pa.string()) for at in named]
-        chunks.append(pa.table(arrays, names=names))
-        nameless |= any("".join(column).strip() for column in columns.values())
+        chunks.append(
+            pa.table([pa.array(flat[at::width], pa.string()) for at in named], names=names)
+        )
+        nameless |= any("".join(flat[at::width]).strip() for at in set(range(width)) - set(named))
     if not lines:
         raise HedgerowError(f"{name} has a header but no rows")
     if nameless:
         log.warning("%s: a column without a name is left out", name)
     return Sheet(name, pa.concat_tables(chunks), np.array(lines), unit)
-
-
-def _as_wide_as_header(name: str, rows: Iterable[Row], least: int, most: int) -> Iterator[Row]:
-    for line, cells in rows:
-        if len(cells) < least or any(map(str.strip, cells[most:])):
-            raise HedgerowError(
-                f"{name}, line {line} has {len(cells)} cells, but the header has {least}: it "
-                f"starts with {cells[0][:40]!r}"
-            )
-        yield line, cells[:most]
 
 
 def _column_names(name: str, header: Sequence[str]) -> list[str]:
