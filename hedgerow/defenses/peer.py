@@ -53,7 +53,8 @@ def layers_of(inbox: Inbox, layout: Layout) -> list[Tensor]:
 def joint_norms(parts: Iterable[Tensor]) -> Tensor:
     """The norms of vectors that come in parts. One too large for their type is infinite."""
     squares = (linalg.vector_norm(part, dim=-1).square_() for part in parts)
-    return reduce(torch.add, squares).sqrt_()
+    total: Tensor = reduce(torch.add, squares)
+    return total.sqrt_()
 
 
 def distances_from_own(inbox: Inbox) -> Tensor:

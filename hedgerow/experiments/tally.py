@@ -30,7 +30,7 @@ class Tally:
     attackers: frozenset[int] | None
     """None where nobody knows them."""
     names: Sequence[str] = ()
-    """In a deployed run, the site of each client id."""
+    """By client id, where clients are real sites or are named in the data."""
     rounds: int = 0
     seconds: float = 0.0
     scores: dict[str, float | None] = field(default_factory=lambda: {"accuracy": None})

@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hedgerow.client_app import blocks
+from hedgerow.defenses.columns import column_blocks
 from hedgerow.defenses.peer import joint_norms
 from hedgerow.errors import HedgerowError, quote
 from hedgerow.experiments.config import GossipConfig
@@ -210,8 +212,9 @@ class GossipDriver:
 
 def _disagreement(models: Tensor) -> float:
     """The RMS distance from the mean model: in float64, where nothing overflows, by blocks."""
-    blocks = (block.double() for block in models.split(max(1, 2**18 // len(models)), dim=1))
-    return float(joint_norms((b - b.mean(dim=0)).flatten() for b in blocks)) / len(models) ** 0.5
+    columns = column_blocks(models.shape[1], len(models), models.device)
+    parts = (models[:, at].double() for at in columns)
+    return float(joint_norms((p - p.mean(dim=0)).flatten() for p in parts)) / sqrt(len(models))
 
 
 def _statistic(progress: ArrayRecord, slot: Slot, nodes: int) -> NDArray[Any]:

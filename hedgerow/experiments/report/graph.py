@@ -70,7 +70,7 @@ def _links(run: History, edges: Edges) -> Chart:
         shown = np.random.default_rng(0).choice(shown, _MAX_LINKS, replace=False)
         caption += f" A random {_MAX_LINKS:,} links are drawn."
     if "names" in run.summary and nodes <= _MAX_NAMED:
-        caption += f" Sites: {', '.join(f'{node} {run.name(node)}' for node in range(nodes))}."
+        caption += f" Names: {', '.join(f'{node} {run.name(node)}' for node in range(nodes))}."
     pairs, weights = pairs[shown], weights[shown]
 
     def draw(axes: Axes) -> None:

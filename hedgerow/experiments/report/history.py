@@ -72,7 +72,7 @@ class History:
         return ATTACKER if client in self._attackers else HONEST
 
     def name(self, client: int) -> Any:
-        """A deployed site's name, or else its number."""
+        """A site's or a given client's name, or else its number."""
         return self.summary.get("names", {}).get(str(client), client)
 
 
