@@ -21,7 +21,7 @@ from tempfile import TemporaryDirectory
 import psutil
 import torch
 
-from benchmarks.flower import flwr_run, private_flower, processes_of
+from benchmarks.flower import IN_RAY, flwr_run, private_flower, processes_of
 from hedgerow.cli import app
 from hedgerow.experiments.saved_run import SavedRun
 from hedgerow.server_app.in_process import run_in_process
@@ -112,7 +112,7 @@ def on_a_full_disk(keys: Keys, folder: Path, room: int, log: Path) -> Iterator[s
 def through_flwr(keys: Keys, folder: Path) -> Iterator[str]:
     """Strike two lines further on each time. `flwr stop` ends in the second of these faults."""
     keys, run = {**keys, "out": str(folder), "resume": True}, SavedRun(folder)
-    command = flwr_run(keys, supernodes=1)
+    command = flwr_run(keys, federation=IN_RAY)
     for victim, number in (
         ("ray::ClientAppActor", signal.SIGKILL),
         ("flwr-simulation", signal.SIGINT),
