@@ -12,6 +12,7 @@ from hedgerow.experiments.config import CentralConfig, Config
 from hedgerow.grid import SynchronousGrid
 from hedgerow.layout import Arrays
 from hedgerow.records import to_record
+from hedgerow.server_app.central import guard_options
 from hedgerow.server_app.sites import Sites
 from hedgerow.strategies.attributed import answering
 from hedgerow.strategies.defended import Defended
@@ -63,10 +64,7 @@ class Deployed:
             min_train_nodes=1,
             min_evaluate_nodes=1,
             min_available_nodes=1,
-            probe_timeout=config.timeout,
-            device=self._task.device,
-            steps=config.steps,
-            unscored=self._task.classifier.statistics,
+            **guard_options(config),
         )
         if config.defense.is_told_attackers:
             self.strategy.revealed = config.attackers()
