@@ -17,6 +17,7 @@ from benchmarks.speed.bench import Bench
 from hedgerow.experiments.keys import resolve
 
 # The cap is so much for Python and the data, and so many copies of a round's updates.
+# Omniscient attackers may hold one more.
 _FIXED_MEGABYTES, _COPIES = 1500, 1.5
 _CONTESTS = (("fedavg", "none"), ("multi-krum", "lie"), ("specshield", "sign-flip"))
 
@@ -56,9 +57,10 @@ def measure(bench: Bench) -> None:
                 keys = task | {"clients": clients, "data.max-train": clients * examples}
                 keys |= {"defense.name": defense, "attack.name": attack, "data.partition": "iid"}
                 keys |= {"rounds": 2, "train.epochs": 1, "train.batch-size": 32, "seed": 1}
-                layout = resolve(keys | {"device": "cpu"}).task().layout
+                config = resolve(keys | {"device": "cpu"})
+                layout = config.task().layout
                 updates = clients * layout.size * layout.dtype.itemsize / MEGABYTE
-                cap = _FIXED_MEGABYTES + _COPIES * updates
+                cap = _FIXED_MEGABYTES + (_COPIES + config.attack.omniscient) * updates
                 rounds, peak, saved = _capped_run(keys | {"device": "cpu"}, cap)
                 seconds.append(rounds)
                 peaks.append(peak)

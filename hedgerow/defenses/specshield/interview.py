@@ -33,14 +33,15 @@ def interview(
     """
     reference = context.reference.cpu()
 
-    def make(client: int) -> Floats:
+    def probe(client: int) -> Floats:
+        """Made again each time, which is cheaper than holding a model for each client."""
         key, standing = (context.secret, "coins", context.round, attempt, client), probed[client]
         if standing.straight:
             return prober.make_straight(updates[client], key)
         return prober.make(updates[client], SCALES[standing.rung], key)
 
     def ask(clients: list[int], sign: int) -> dict[int, Floats]:
-        models = (reference.add(torch.from_numpy(probes[c]), alpha=sign) for c in clients)
+        models = (reference.add(torch.from_numpy(probe(c)), alpha=sign) for c in clients)
         answers, valid = context.ask(clients, models)
         rows = zip(clients, answers.cpu().numpy(), valid, strict=True)
         return {client: answer for client, answer, is_valid in rows if is_valid}
@@ -49,18 +50,17 @@ def interview(
         if probed[client].straight:
             return None
         # The two models lie half a probe to either side of their midpoint.
-        half = prober.read(probes[client] / 2, plus[client], updates[client])
+        half = prober.read(probe(client) / 2, plus[client], updates[client])
         clear = min(half.push, half.carry) > enough[client]
         return probed[client].after(replace(half, norm=2 * half.norm)) if clear else None
 
     def read_whole(client: int) -> Standing:
         standing, answers = probed[client], (plus[client], minus[client])
         if standing.straight:
-            pushed_back = pushes_straight_back(probes[client], updates[client], *answers)
+            pushed_back = pushes_straight_back(probe(client), updates[client], *answers)
             return standing.after_straight(pushed_back)
-        return standing.after(prober.read(probes[client], *answers))
+        return standing.after(prober.read(probe(client), *answers))
 
-    probes = for_each(make, list(probed))
     plus = ask(list(probed), 1)
     settled = {client: now for client, now in for_each(read_half, list(plus)).items() if now}
     # A client that missed the first half is spared the second, and the server a second timeout.

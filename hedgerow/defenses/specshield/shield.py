@@ -44,6 +44,10 @@ class SpecShield(Defense):
     converging: bool = False
     """Declares that honest clients train to convergence, so that the median always judges."""
 
+    @property
+    def trusted_examples(self) -> int | None:
+        return self.root_size
+
     def without_probes(self) -> Defense:
         return _Unprobed(**vars(self))
 

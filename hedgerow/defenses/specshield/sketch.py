@@ -54,8 +54,10 @@ def sketch(
         mixing = torch.linalg.qr(draws).Q.T * sqrt(neurons / draws.shape[1])
         matrices = torch.unflatten(updates[:, span], 1, (neurons, -1))
         mixed = torch.bmm(scales[:, None, None].to(updates) * mixing.to(updates), matrices)
-        sketches.append(mixed[rows.to(mixed.device)].float().nan_to_num_(0.0, 0.0, 0.0))
-    return [matrix for matrix in sketches if matrix.any()]  # a frozen layer says nothing
+        sketches.append(
+            mixed.index_select(0, rows.to(mixed.device)).float().nan_to_num_(0.0, 0.0, 0.0)
+        )
+    return [matrix for matrix in sketches if matrix.norm()]  # a frozen layer says nothing
 
 
 def compare(sketches: list[Tensor], generator: torch.Generator) -> Likeness:

@@ -55,14 +55,14 @@ def carry_triggers(layer: Floats, profile: Profile, clustering: bool, skew: floa
 
 def _is_smooth(layer: Floats) -> bool:
     """Whether the inputs are a signal. In a table or a text, rare features are no anomaly."""
-    energies = np.median(_energies(layer[:, :4], "dct"), axis=0)[1:]
+    energies = _median_client(_energies(layer[:, :4], "dct"))[1:]
     return bool(energies[: len(energies) // 2].sum() > _SMOOTH * energies.sum())
 
 
 def _excess(layer: Floats, basis: Profile) -> Floats:
     """Each coefficient's energy over the median client's, as a multiple of the bar."""
     energies = _energies(layer, basis)
-    usual = np.median(energies, axis=0)
+    usual = _median_client(energies)
     ratios = energies / (usual + _FLOOR * np.median(usual) + 1e-30)
     excess: Floats = ratios / max(_BARS[basis], _OVER_USUAL_PEAK * np.median(ratios.max(axis=1)))
     return excess
@@ -74,3 +74,9 @@ def _energies(layer: Floats, basis: Profile) -> Floats:
     energies = np.hstack(squares, dtype=float)
     shares: Floats = energies / np.maximum(energies.sum(axis=1, keepdims=True), 1e-30)
     return shares
+
+
+def _median_client(energies: Floats) -> Floats:
+    ordered = np.sort(energies, axis=0)  # in a third of the time of `np.median`
+    middle: Floats = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+    return middle
