@@ -18,8 +18,7 @@ _KRUM = "--set defense.name=krum --set clients=4 --set defense.assumed-count=1"
 _LIGHT = (
     ("`hedgerow --help`", "--help", 0),
     ("`hedgerow list`", "list", 0),
-    ("A misspelt key", "run --set round=1", 1),
-    ("Krum with too few clients", f"run {_KRUM}", 1),
+    ("A config error: Krum with too few clients", f"run {_KRUM}", 1),
 )
 _ONE_ROUND = (
     "One round of FedAvg on the digits",

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from hedgerow.cli.process import reporting
+from hedgerow.cli.process import importing, reporting
 from hedgerow.errors import unknown
 
 _KEYS = ("device", "model.path", "data.sheet", "data.decimal", "data.day-first")
@@ -36,13 +36,15 @@ def predict(
 ) -> None:
     """Classify new data with a run's saved model, and write CSV."""
     from hedgerow.experiments.keys import parse_assignment
-    from hedgerow.experiments.prediction import load_model
     from hedgerow.experiments.spreadsheet import write_csv
     from hedgerow.settings import absolute
 
     keys = {k: v for text in assignments or [] for k, v in parse_assignment(text).items()}
     if others := keys.keys() - set(_KEYS):
         raise unknown("key for predict", min(others), _KEYS)
+    with importing():
+        from hedgerow.experiments.prediction import load_model
+
     device, model_path = keys.pop("device", "auto"), keys.pop("model.path", None)
     model = load_model(run, node=node, trust_code=trust_code, model_path=model_path, device=device)
     reading = {key.removeprefix("data."): value for key, value in keys.items()}
