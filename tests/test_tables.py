@@ -384,3 +384,19 @@ def test_huggingface_reads_a_local_copy(tmp_path, monkeypatch):
     test = str(tmp_path / "set/validation.parquet")
     assert_same(ours, load_dataset(table(tmp_path / "set/train.parquet", test_path=test)))
     assert len(ours.test.labels) == 9
+
+
+@pytest.mark.parametrize(
+    ("keys", "names"),
+    [
+        ({"clients": 3, "defense.name": "median"}, ["New York", "Oslo, east", "Zürich"]),
+        (
+            {"mode": "gossip", "clients": 4, "attack.nodes": "1", "topology.name": "complete"},
+            ["New York", "node 1", "Oslo, east", "Zürich"],
+        ),
+    ],
+)
+def test_clients_from_a_column_keep_their_names(run, tmp_path, keys, names):
+    path = write(tmp_path / "t.csv")
+    data = {"data.name": "table", "data.path": str(path), "data.client-column": "city"}
+    assert list(run(keys | data | {"rounds": 1}).summary["names"].values()) == names

@@ -14,6 +14,7 @@ from byzpy import attacks as byzpy
 from benchmarks.cells import print_table
 from benchmarks.measure import extra_megabytes
 from benchmarks.speed.bench import Bench, in_turns, seconds_of
+from benchmarks.speed.stepping import milliseconds
 from hedgerow.attacks import ATTACKS, Attack, View
 from hedgerow.attacks.lie import hiding_z
 from hedgerow.defenses import DEFENSES, Context, Inbox, Outcome
@@ -101,11 +102,6 @@ def peers(name: str, view: View) -> dict[str, Work]:
 
 def timings(contenders: dict[str, Work], turns: int) -> dict[str, list[float]]:
     return in_turns({label: partial(seconds_of, work) for label, work in contenders.items()}, turns)
-
-
-def milliseconds(seconds: list[float]) -> str:
-    """The median, and half the range."""
-    return f"{1e3 * median(seconds):.3g} ± {500 * (max(seconds) - min(seconds)):.2g}"
 
 
 def central() -> None:

@@ -29,7 +29,7 @@ from hedgerow.tasks import data, partitions
 
 Work = Callable[[], object]
 Job = Callable[[Path, int], tuple[Work, Work | None]]
-"""Prepares work of some size in an empty folder. Returns ours, and the bare call if there is one."""
+"""Prepares work of some size in an empty folder: ours, and the bare call if there is one."""
 
 
 def ran(folder: Path, keys: Cell) -> SavedRun:
@@ -122,7 +122,9 @@ def of_a_sweep(folder: Path, count: int):
         labels = dict(zip(axes, values, strict=True))
         shutil.copytree(run.path, sweep_folder.CellFolder(folder, str(number)).path)
         cells.append(sweep_folder.Cell(name=str(number), labels=labels, keys=run.keys() | labels))
-    sweep_folder.write_sweep(folder, sweep_folder.Sweep(title="", axes=axes, overrides={}, cells=cells))
+    sweep_folder.write_sweep(
+        folder, sweep_folder.Sweep(title="", axes=axes, overrides={}, cells=cells)
+    )
     return reporting(folder)
 
 
@@ -166,4 +168,6 @@ def measure(bench: Bench) -> None:
     for name, (job, size, unit) in JOBS.items():
         (small, first), (large, second) = timed(job, size), timed(job, 10 * size)
         rows.append([name, f"{size:,} {unit}", first, second, f"{large / small:.1f}x"])
-    print_table(["ms (times the bare call)", "size", "at that size", "at ten times", "growth"], rows)
+    print_table(
+        ["ms (times the bare call)", "size", "at that size", "at ten times", "growth"], rows
+    )

@@ -51,15 +51,18 @@ def federation(keys: str) -> tuple[list[Node], list[Tensor]]:
     return nodes, list(torch.from_numpy(edges.senders).split(edges.places.tolist()))
 
 
-def loop_seconds(keys: dict[str, object], rounds: int) -> float:
+def loop(keys: dict[str, object], rounds: int) -> tuple[list[float], Tensor]:
+    """Return each round's seconds, and the nodes' last models."""
     nodes, heard = federation(json.dumps(keys))
-    models, began = torch.zeros(len(nodes), 58), time.perf_counter()
+    models, times = torch.zeros(len(nodes), 58), []
     for _ in range(rounds):
+        began = time.perf_counter()
         stepped = torch.stack([node.step(model) for node, model in zip(nodes, models, strict=True)])
         models = torch.stack(
             [node.mix(stepped[rows]) for node, rows in zip(nodes, heard, strict=True)]
         )
-    return (time.perf_counter() - began) / rounds
+        times.append(time.perf_counter() - began)
+    return times, models
 
 
 @client.train()
@@ -76,7 +79,7 @@ def main(grid: Grid, context: Context) -> None:
     while len(ids := sorted(grid.get_node_ids())) < len(nodes):
         time.sleep(0.1)
     models, times = torch.zeros(len(nodes), 58), []
-    for _ in range(12):
+    for _ in range(int(context.run_config["rounds"])):
         began = time.perf_counter()
         records = [
             ArrayRecord({"node": torch.tensor(i), "models": models[rows]})
@@ -91,4 +94,5 @@ def main(grid: Grid, context: Context) -> None:
                 reply.content["out"]["model"].numpy()
             )
         times.append(time.perf_counter() - began)
-    print(f"seconds a round: {sum(times[2:]) / len(times[2:])}")
+    lines = "".join(f"{json.dumps({'seconds': seconds})}\n" for seconds in times)
+    Path(str(context.run_config["out"]), "rounds.jsonl").write_text(lines)

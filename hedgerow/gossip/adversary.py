@@ -9,7 +9,7 @@ from hedgerow.attacks import Attack, EdgeView
 from hedgerow.attacks.own_classes import OwnClasses
 from hedgerow.defenses import Inbox, Outcome
 from hedgerow.errors import HedgerowError
-from hedgerow.gossip.mail import NOTHING, Mail
+from hedgerow.gossip.mail import NOTHING, Mail, joined
 from hedgerow.gossip.network import Group, Network
 from hedgerow.gossip.nodes import Nodes
 from hedgerow.late import Tensor, torch
@@ -80,7 +80,7 @@ class Adversary:
             rows[group.edges[group.hostile]] = count + own_rows
             forged.append(models)
             count += len(models)
-        return Mail(torch.cat(forged), rows)
+        return Mail(joined(forged), rows)
 
     def _rehearsal(self, group: Group, number: int, honest: Inbox) -> Callable[[Tensor], Outcome]:
         if self._nodes is None:

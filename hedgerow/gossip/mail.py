@@ -1,9 +1,10 @@
 """The models on the edges in one round."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hedgerow.late import Tensor, torch
+from hedgerow.memory import empty_rows
 
 NOTHING = -1
 MISSING = "sent no model"
@@ -25,7 +26,7 @@ class Mail:
         rows = self.rows.where(
             self.rows != NOTHING, other.rows + len(self.models) * (other.rows != NOTHING)
         )
-        models = torch.cat([self.models, other.models]) if len(other.models) else self.models
+        models = joined([self.models, other.models]) if len(other.models) else self.models
         return Mail(models, rows, {**other.dropped, **self.dropped})
 
     def screened(self) -> "Mail":
@@ -39,3 +40,8 @@ class Mail:
             self.rows.masked_fill(spoiled, NOTHING),
             {**self.dropped, NOT_FINITE: spoiled},
         )
+
+
+def joined(stacks: Sequence[Tensor]) -> Tensor:
+    """One stack of all these models, in memory that is quick to fill."""
+    return torch.cat([*stacks], out=empty_rows(sum(map(len, stacks)), stacks[0]))

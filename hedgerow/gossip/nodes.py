@@ -16,6 +16,7 @@ from hedgerow.gossip.network import Group, Network
 from hedgerow.gossip.sampler import Sampler
 from hedgerow.gossip.scoring import Scorer
 from hedgerow.late import Tensor, torch
+from hedgerow.memory import empty_rows
 from hedgerow.seeds import simulation_secret
 from hedgerow.tasks.dro import DroSettings
 from hedgerow.tasks.sgd import Sgd, StepSettings
@@ -89,7 +90,7 @@ class Nodes:
         row_of[nodes] = np.arange(len(nodes))
         self._rows = torch.from_numpy(row_of[network.edges.senders]).to(task.device)
 
-        start = task.vector(task.initial).repeat(len(nodes), 1)
+        start = task.vector(task.initial).expand(len(nodes), -1)
         self.progress = Progress(start, start, private=self._sgd.private(start))
         self.refusals: dict[str, Tensor] = defaultdict(lambda: torch.zeros_like(self._rows))
         """For each reason, how often each edge was left out."""
@@ -119,7 +120,7 @@ class Nodes:
     def mix(self, number: int, incoming: Mail) -> None:
         """Let each node aggregate its own model with those that reached it (Eq. 6)."""
         mail = self.outgoing().over(incoming.screened())
-        mixed = torch.empty_like(self.progress.models)
+        mixed = empty_rows(len(self.nodes), mail.models)
         for index, members in enumerate(self._members):
             aggregate, left_out = self._mix_group(index, number, mail)
             mixed.index_copy_(0, members, aggregate)

@@ -48,6 +48,7 @@ class GossipDriver:
             edges.senders.tobytes() + edges.receivers.tobytes()
         ).hexdigest()
         self._progress: list[Arrays] = []
+        self._reached: Checkpoint | None = None
         self._refusals: dict[str, Indices] = {}
         self._failures: dict[int, str] = {}
 
@@ -59,7 +60,8 @@ class GossipDriver:
             raise HedgerowError("cannot resume: the graph is not the one that the run began on")
         first = last.round + 1
         end = min(last.round + self._config.span, self._config.rounds)
-        self._progress = self._progress_in(last)
+        if last is not self._reached:  # else they are at hand, and need no copy
+            self._progress = self._progress_in(last)
         self._refusals = defaultdict(lambda: np.zeros_like(self._network.edges.senders))
         self._failures = {}
         if len(self._blocks) == 1:
@@ -68,7 +70,7 @@ class GossipDriver:
             mail = self._run(first, first, None)
             for number in range(first, end + 1):
                 mail = self._run(number, min(number + 1, end), mail | self._forge(number, mail))
-        checkpoint = self._checkpoint(end, self._progress)
+        checkpoint = self._reached = self._checkpoint(end, self._progress)
         return checkpoint, self._scores(checkpoint) | self._verdicts(end - last.round)
 
     def models(self, checkpoint: Checkpoint) -> Tensor:
@@ -160,11 +162,12 @@ class GossipDriver:
     def _checkpoint(self, number: int, progress: list[Arrays]) -> Checkpoint:
         start = self._task.layout.flatten(self._task.initial)
         stacks = [
-            block[wire.MODELS] if block else np.tile(start, (len(nodes), 1))
+            block[wire.MODELS] if block else np.broadcast_to(start, (len(nodes), len(start)))
             for block, nodes in zip(progress, self._blocks, strict=True)
         ]
-        named = self._task.parameters(torch.from_numpy(np.concatenate(stacks)))
-        model = {name: stack.contiguous().numpy() for name, stack in named.items()}
+        flat = np.concatenate(stacks) if len(stacks) > 1 else stacks[0]
+        spans = self._task.layout.spans.items()
+        model = {slot.name: flat[:, span].reshape(len(flat), *slot.shape) for slot, span in spans}
         for name in self._task.classifier.statistics:
             model[name] = np.concatenate(
                 [
