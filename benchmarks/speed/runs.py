@@ -81,10 +81,11 @@ class Commands:
             options = {"env": self._environment, "stdout": log, "stderr": log, "check": True}
             seconds = seconds_of(partial(subprocess.run, command(keys | {"out": out}), **options))
             file = Path(out, "rounds.jsonl")
-            # `flwr run` exits 0 whatever happens.
-            if not file.exists() or len(lines := file.read_text().splitlines()) != keys["rounds"]:
+            lines = list(map(json.loads, file.read_text().splitlines())) if file.exists() else None
+            # `flwr run` exits 0 whatever happens. In gossip a line covers several rounds.
+            if lines is None or len(lines) * keys.get("report-every", 1) != keys["rounds"]:
                 raise RuntimeError(f"the run failed: {Path(log.name).read_text()[-3000:]}")
-        return Timed(seconds, list(map(json.loads, lines)))
+        return Timed(seconds, lines)
 
 
 def _compare(commands: Commands, bench: Bench, model: str) -> list[list[str]]:

@@ -47,4 +47,5 @@ def stepping(keys: Cell) -> Iterator[Stepping]:
 def milliseconds(seconds: list[float]) -> str:
     """The median, and half the range between the quartiles."""
     low, _, high = quantiles(seconds, method="inclusive")
-    return f"{1000 * median(seconds):.0f} ± {500 * (high - low):.0f}"
+    digits = (median(seconds) < 0.02) + (median(seconds) < 0.002)
+    return f"{1000 * median(seconds):,.{digits}f} ± {500 * (high - low):.{digits}f}"

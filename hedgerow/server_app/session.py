@@ -9,6 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 from torch import Tensor
 
 from hedgerow.errors import HedgerowError, NobodyAdmittedError, is_stalled
+from hedgerow.experiments.client_names import client_names
 from hedgerow.experiments.config import Config
 from hedgerow.experiments.display import Display
 from hedgerow.experiments.origin import Origin
@@ -48,7 +49,7 @@ def complete(driver: Driver, config: Config, folder: RunFolder) -> None:
     task = config.task()
     restored, lines = folder.restore(Origin.of(config, task, edges))
     checkpoint = restored or driver.begin()
-    tally = Tally(config.attackers() if config.knows_attackers else None, config.site_names)
+    tally = Tally(config.attackers() if config.knows_attackers else None, client_names(config))
     for line in lines:
         tally.add(line)
 
