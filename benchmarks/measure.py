@@ -22,6 +22,15 @@ def milliseconds(seconds: Sequence[float]) -> str:
     return f"{middle:.{digits}f}" + (f" ± {spread:.{digits}f}" if len(seconds) > 1 else "")
 
 
+def settle() -> None:
+    """Wait for idle BLAS and OpenMP threads to stop spinning, at the next contender's cost."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - used < 0.001:
+            return
+
+
 def extra_megabytes(work: Callable[[], object]) -> float:
     """The peak of this process's resident memory during `work`, beyond that before it. Linux only.
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.cells import print_table
-from benchmarks.measure import MEGABYTE, extra_megabytes, milliseconds
+from benchmarks.measure import MEGABYTE, extra_megabytes, milliseconds, settle
 from benchmarks.speed import limits
 from benchmarks.speed.bench import Bench, in_turns, seconds_of
 from benchmarks.speed.peer_rules import Call, Case, Updates, cases
@@ -25,8 +25,9 @@ OURS = "ours"
 
 
 def turn(call: Call, reset: Callable[[], None]) -> float:
-    """Quick calls are repeated, so that none pays for the threads and caches of the one before."""
+    """Quick calls are repeated, so that none pays for the caches of the one before."""
     times: list[float] = []
+    settle()
     while sum(times) < BURST_SECONDS and len(times) < 9:
         reset()
         times.append(seconds_of(call))

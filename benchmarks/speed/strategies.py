@@ -14,10 +14,10 @@ import flwr.serverapp.strategy as flower
 import numpy as np
 from flwr.app import ArrayRecord
 from flwr.serverapp.strategy.multikrum import select_multikrum
-from torchvision.models import shufflenet_v2_x0_5
+from torch import nn
 
 from benchmarks.cells import print_table
-from benchmarks.measure import milliseconds
+from benchmarks.measure import milliseconds, settle
 from benchmarks.speed.bench import Bench, in_turns
 from benchmarks.speed.clients import Clients, dense, reply
 from hedgerow import strategies as ours
@@ -35,12 +35,14 @@ DROP_INS = {
 
 
 def models() -> list[Arrays]:
-    shuffle_net = shufflenet_v2_x0_5(num_classes=10).state_dict()
+    layers = (
+        layer for _ in range(20) for layer in (nn.Conv2d(40, 40, 3, bias=False), nn.BatchNorm2d(40))
+    )
     return [
         dense((10, 784), (10,)),
         dense((64, 784), (64,), (10, 64), (10,)),
         dense((1000, 1000)),
-        {name: tensor.numpy() for name, tensor in shuffle_net.items()},
+        {name: tensor.numpy() for name, tensor in nn.Sequential(*layers).state_dict().items()},
     ]
 
 
@@ -50,6 +52,7 @@ def aggregate(
     """Return the seconds and the new weights. Records are copied, since Flower empties some."""
     asked = sorted(grid.requests(strategy), key=lambda message: message.metadata.dst_node_id)
     replies = [reply(m, record.copy()) for m, record in zip(asked, trained, strict=True)]
+    settle()
     began = time.perf_counter()
     arrays, _ = strategy.aggregate_train(1, replies)
     seconds = time.perf_counter() - began

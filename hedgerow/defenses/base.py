@@ -98,6 +98,11 @@ class Defense(Settings):
         """True only for yardsticks. Any other rule finds `Context.revealed` empty."""
         return False
 
+    @property
+    def trusted_examples(self) -> int | None:
+        """How many clean examples a simulation must give the server."""
+        return None
+
     def check(self, clients: int, attackers: int = 0) -> None:
         """Raise `ConditionError` if the rule is undefined for so many updates. Call it first."""
         if clients < self.fewest_clients:

@@ -37,6 +37,10 @@ class Chain(Defense):
     def is_told_attackers(self) -> bool:
         return self.rule.is_told_attackers
 
+    @property
+    def trusted_examples(self) -> int | None:
+        return self.rule.trusted_examples
+
     def withstands(self, clients: int) -> int | None:
         return self.rule.withstands(clients)
 

@@ -12,6 +12,10 @@ class FlTrust(Defense):
     root_size: PositiveInt = 100
     """How many clean examples a simulation gives the server."""
 
+    @property
+    def trusted_examples(self) -> int:
+        return self.root_size
+
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         if context.trusted is None:
             raise HedgerowError("fltrust needs an update from trusted data: give train_trusted")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from hedgerow.defenses.columns import column_blocks, fill_blocks, product, sum_blocks
 from hedgerow.defenses.sorting import sorted_rows
@@ -13,8 +13,8 @@ from hedgerow.memory import empty_rows
 
 _FEW_COLUMNS = 1000
 _CLOSE, _SMALLEST_SQUARE = 1e-2, 1e-20
-# Work that copies nothing needs no cache, and takes blocks of so many columns at least.
-_STREAMED = 2**16
+# Work that copies nothing needs no cache, and takes blocks of this many columns.
+_WIDE = 2**16
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,8 @@ class Inbox:
         if len(sources) == 1:
             used = factors[0] != 0
             if 4 * int(used.sum()) > len(self.updates):  # quicker than picking most rows out
-                return self._times(
-                    factors.new_zeros(len(self.updates)).index_add_(0, sources[0], factors[0])
-                )
+                dense = factors.new_zeros(len(self.updates))
+                return self._times(dense.index_add_(0, sources[0], factors[0]))
             used[0] = True  # a bag cannot be empty
             sources, factors = sources[:, used], factors[:, used]
         return functional.embedding_bag(
@@ -135,19 +134,17 @@ class Inbox:
         def squares(columns: slice, dtype: torch.dtype) -> Tensor:
             block = self.updates[:, columns].to(dtype)
             moved = block if centre is None else block - centre[columns]
-            return linalg.vector_norm(moved, dim=1).double().square_()  # type: ignore[no-any-return]
+            return torch.square(linalg.vector_norm(moved, dim=1).double())
 
-        own = self.updates.dtype
-        total = self._sum(lambda columns: squares(columns, own), _STREAMED if centre is None else 1)
+        own = partial(squares, dtype=self.updates.dtype)
+        total = self._sum(own, _WIDE if centre is None else 1)
         if total.isinf().any():  # too large to square in their own type
-            total = self._sum(lambda columns: squares(columns, torch.float64))
+            total = self._sum(partial(squares, dtype=torch.float64))
         return total.sqrt_()
 
     def project(self, vector: Tensor) -> Tensor:
         """Each update's inner product with `vector`, in float64."""
-        return self._sum(
-            lambda columns: product(self.updates[:, columns].double(), vector[columns].double())
-        )
+        return self._sum(lambda part: self.updates[:, part].double() @ vector[part].double())
 
     def gram(self, rough: bool = False) -> Tensor:
         """Receivers x places x places: inner products in float64, where no float32 overflows.
@@ -168,9 +165,9 @@ class Inbox:
             return self._per_receiver(Inbox.at_server(self.updates).distances()[0])
         size = self.updates.shape[1]
         rough = size > _FEW_COLUMNS
-        if size > _STREAMED:  # colluders show in a sample, which saves a wasted pass
-            sample = self._block(slice(size // 2, size // 2 + _FEW_COLUMNS))
-            rough = _far_apart((sample @ sample.mT).double())
+        if size > _WIDE:  # colluders show in a sample, which saves a wasted pass
+            sample = self.updates[:, size // 2 : size // 2 + _FEW_COLUMNS]
+            rough = _far_apart(replace(self, updates=sample)._gram_in(sample.dtype))
         if rough and _far_apart(gram := self.gram(rough=True)):
             return squared_distances(gram)
         return squared_distances(self.gram())
@@ -179,7 +176,7 @@ class Inbox:
         return fill_blocks(
             empty_rows(1, self.updates),
             lambda columns: product(factors, self.updates[:, columns]),
-            self._blocks(len(self.updates), _STREAMED),
+            self._blocks(len(self.updates), _WIDE),
         )
 
     def _gram_in(self, dtype: torch.dtype) -> Tensor:
@@ -188,8 +185,12 @@ class Inbox:
             return product(block, block.mT)
 
         # Wider than tall, or summing the blocks' Gram matrices would be much of the work.
-        blocks = self._blocks(self.sources.numel(), 4 * self.sources.shape[1])
-        return sum_blocks(work, blocks, self.updates.device)
+        least = 4 * self.sources.shape[1]
+        if (
+            dtype == self.updates.dtype and self._is_whole
+        ):  # a few wide blocks, since none is copied
+            least = max(least, min(_WIDE, -(-self.updates.shape[1] // 4)))
+        return sum_blocks(work, self._blocks(self.sources.numel(), least), self.updates.device)
 
     @property
     def _overlaps(self) -> bool:

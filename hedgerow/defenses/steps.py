@@ -100,9 +100,9 @@ class Bucketing(Step):
         places = torch.arange(count * size, device=seats.device).view(count, size)
         members, heard = seats.argsort()[places.clamp(max=clients - 1)], places < clients
         weights = inbox.weights[0][members] * heard
-        shares = (heard.to(weights) / heard.sum(dim=1, keepdim=True))[..., None]
+        shares = (heard.to(weights) / heard.sum(dim=1, keepdim=True))[:, None]
         buckets = Inbox(inbox.updates, inbox.clients, members, heard, weights)
-        means = buckets.by_blocks(lambda block: (block * shares).sum(dim=1), inbox.room_for(count))
+        means = buckets.by_blocks(lambda block: (shares @ block)[:, 0], inbox.room_for(count))
         return Inbox.at_server(
             means, None, weights.sum(dim=1).tolist(), disposable=True
         ), seats // size

@@ -17,7 +17,7 @@ from hedgerow.memory import empty_matrix, return_freed_memory
 from hedgerow.records import from_record, model_key
 from hedgerow.strategies.screening import Reply, screen
 
-_PIECE_NUMBERS = 2**20
+_PIECE_NUMBERS = 2**22
 _BYTES_BETWEEN_RETURNS = 2**25
 _LARGEST = 1e100  # even in float64, rules must be able to square an update
 
