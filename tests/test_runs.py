@@ -8,6 +8,7 @@ import torch
 from flwr.app import ConfigRecord, Message, RecordDict
 from typer.testing import CliRunner
 
+from benchmarks.specshield import FORGERS
 from hedgerow import client_app
 from hedgerow.attacks import ATTACKS
 from hedgerow.cli import app
@@ -22,18 +23,6 @@ from hedgerow.server_app.grids.blocks import BlockGrid
 from hedgerow.server_app.grids.local import LocalGrid
 from hedgerow.server_app.hosts import Hosts
 from tests.conftest import Finished
-
-FORGERS = [
-    "lie",
-    "fang",
-    "agr-tailored",
-    "min-max",
-    "min-sum",
-    "ipm",
-    "sign-flip",
-    "gaussian",
-    "same-value",
-]
 
 
 def hedgerow(*arguments):
