@@ -150,3 +150,9 @@ def test_the_app_folder_declares_every_key(deploy, tmp_path):
     deploy("app app")
     declared = tomllib.loads((tmp_path / "app/pyproject.toml").read_text())["tool"]["flwr"]["app"]
     assert flatten(declared["config"]) == dict.fromkeys(known_keys(), "")
+
+
+def test_a_used_folder_is_refused_before_any_site_is_awaited(deploy):
+    assert "is not empty" in deploy("run fed/server --out fed", code=1)
+    assert "there is no run" in deploy("run fed/server --out new --resume", code=1)
+    assert "is not running" in deploy("run fed/server --out new", code=1)

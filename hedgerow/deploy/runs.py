@@ -14,19 +14,20 @@ from hedgerow.deploy.server_service import control_of
 from hedgerow.deploy.submission import Submission
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.dotted import Keys
-from hedgerow.experiments.keys import check_keys, resolve
-from hedgerow.experiments.launch import starts_a_run
+from hedgerow.experiments.keys import check_keys
+from hedgerow.experiments.launch import check_early, starts_a_run
 from hedgerow.experiments.stopping import raise_stop
 
 
 def run(server: Server, keys: Mapping[str, Any], check_only: bool = False) -> bool:
     """Print what the ServerApp prints, and return whether it completed. Ctrl-C stops it."""
     extra = Submission(server.folder, Path.cwd(), check_only).keys()
-    keys = _completed(server, dict(keys)) | extra
+    keys = _completed(server, dict(keys))
+    check_early(keys)  # the ServerApp would first wait for the sites
     with control_of(server) as control:
         with TemporaryDirectory() as folder:
             write_app(Path(folder), extra)
-            number = control.start(Path(folder), keys)
+            number = control.start(Path(folder), keys | extra)
         signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGHUP) or raise_stop)  # bar nohup
         try:
             reported = _relay(control.follow(number))
@@ -57,5 +58,4 @@ def _completed(server: Server, keys: Keys) -> Keys:
     if not (active := Roster.read(server.folder).active()):
         raise HedgerowError("the server has no sites: see `hedgerow deploy add`")
     keys.setdefault("sites", ", ".join(active))
-    resolve(keys)
     return keys
