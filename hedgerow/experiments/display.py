@@ -84,8 +84,9 @@ class Display:
             say(f"shifted   {', '.join(shifted)}")
         if "backdoor_accuracy" in scores:
             say(f"backdoor  {scores['backdoor_accuracy']:.3f} of triggered images are misled")
-        if tally.attackers is not None:
+        if tally.attackers:
             say(f"TPR       {tpr} of attackers' updates were refused")
+        if tally.attackers is not None:
             say(f"FPR       {fpr} of honest updates were refused")
         if tally.idle_rounds:
             say(f"idle      {tally.idle_rounds} rounds admitted nobody", style="bold red")
