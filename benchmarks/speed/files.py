@@ -17,6 +17,7 @@ import numpy as np
 from benchmarks.cells import Cell, print_table
 from benchmarks.speed import data_files
 from benchmarks.speed.bench import Bench, in_turns, seconds_of
+from benchmarks.speed.stepping import milliseconds
 from hedgerow.experiments import sweep_folder
 from hedgerow.experiments.keys import resolve
 from hedgerow.experiments.origin import Origin
@@ -158,12 +159,13 @@ def timed(job: Job, size: int) -> tuple[float, str]:
         turns = {label: partial(seconds_of, work) for label, work in works.items()}
         times = in_turns(turns, 3 if bare else 1, seconds=0.2)
     ours = median(times["ours"])
-    cell = f"{1e3 * ours:,.{int(ours < 0.1)}f}"
-    return ours, f"{cell} ({ours / median(times['bare']):.1f}x)" if bare else cell
+    if not bare:
+        return ours, f"{1e3 * ours:,.0f}, once"
+    return ours, f"{milliseconds(times['ours'])} ({ours / median(times['bare']):.1f}x)"
 
 
 def measure(bench: Bench) -> None:
-    timed(*JOBS["report 100 rounds"][:2])  # loads fonts and templates
+    timed(JOBS["report 100 rounds"][0], 8)  # loads fonts and templates
     rows = []
     for name, (job, size, unit) in JOBS.items():
         (small, first), (large, second) = timed(job, size), timed(job, 10 * size)
