@@ -9,7 +9,9 @@ On a simple task, training may respond along one direction only, and so cannot a
 once. Such a client gets straight probes, which tilt the last layer one way or the other.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import inf, log, sqrt
 
 import numpy as np
@@ -41,8 +43,9 @@ class Reading:
     """The share of the probe that its model still holds."""
     norm: float
     """The size of the response."""
-    profile: list[float]
-    """For each wavelet band: cosine with minus the probe, share of the energy, and entropy."""
+    profile: Callable[[], list[float]]
+    """For each wavelet band: cosine with minus the probe, share of the energy, and entropy.
+    It is most of a reading's cost, so only a reading that counts works it out."""
 
 
 class Prober:
@@ -106,7 +109,7 @@ class Prober:
             carry=signed_rank(epsilon * extent - pushed, rounding),
             retained=1 - float(pushed.sum()) / (dot(epsilon, extent) or inf),
             norm=length(response),
-            profile=response_profile(response, probe, self._profile),
+            profile=partial(response_profile, response, probe, self._profile),
         )
 
     def _push(self, pushed: Floats, rounding: Floats, probed: NDArray[np.bool_]) -> float:

@@ -40,11 +40,12 @@ def entropy(band: Floats) -> float:
 
 def unit(vector: Floats) -> Floats:
     """Scale to norm one (Eq. 5), leaving zero as it is."""
-    peak = np.abs(vector).max(initial=0)
+    peak = max(vector.max(initial=0), -vector.min(initial=0))
     if peak == 0:
         return vector
     bounded: Floats = vector / peak  # a client's values may be too large to square
-    return bounded / sqrt(dot(bounded, bounded))
+    bounded /= sqrt(dot(bounded, bounded))
+    return bounded
 
 
 def dot(first: Floats, second: Floats) -> float:

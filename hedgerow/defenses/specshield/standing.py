@@ -106,7 +106,7 @@ class Standing:
             last=(reading.push, reading.carry),
             norm=reading.norm,
             retained=reading.retained,
-            profile=reading.profile,
+            profile=reading.profile(),
         )
 
     def after_straight(self, pushed_back: bool) -> "Standing":
