@@ -11,7 +11,6 @@ from dataclasses import astuple
 from functools import partial
 
 import flwr.serverapp.strategy as flower
-import numpy as np
 
 from benchmarks.cells import print_table
 from benchmarks.measure import MEGABYTE, extra_megabytes, milliseconds
@@ -25,7 +24,7 @@ from hedgerow.strategies import Defended, Screened
 from hedgerow.strategies.exchange import handed_over
 
 # Clients, the model's shape, and rounds.
-SIZES = ((50, (30, 1001), 9), (50, (1000, 1000), 3), (500, (300, 333), 3))
+SIZES = ((50, (30, 1001), 9), (50, (1000, 1000), 3), (500, (300, 333), 2))
 SCREEN_PASSES = 2  # it reads each reply, and writes its update
 LEAST = {
     "fedavg": Work(1),
@@ -57,12 +56,10 @@ Maker = Callable[[Clients], flower.Strategy]
 
 
 def defended(name: str, grid: Clients, **options: object) -> Defended:
-    scores = np.random.default_rng(0).random
     strategy = Defended(
         name,
         secret=b"benchmark",
         train_trusted=grid.train,
-        evaluate_trusted=lambda _: (scores(), scores()),
         **options,
     )
     strategy.revealed = [0]
@@ -71,8 +68,9 @@ def defended(name: str, grid: Clients, **options: object) -> Defended:
 
 def makers() -> dict[str, Maker]:
     """A step is followed by the mean."""
+    central = [name for name, rule in DEFENSES.items() if "central" in rule.modes]
     return {
-        **{name: partial(defended, name) for name in DEFENSES if "specshield" not in name},
+        **{name: partial(defended, name) for name in central if "specshield" not in name},
         **{step: partial(defended, "fedavg", steps=[step]) for step in STEPS},
         "Screened(FedAvg())": lambda _: Screened(flower.FedAvg()),
         "Flower's FedAvg": lambda _: flower.FedAvg(),
