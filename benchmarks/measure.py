@@ -1,5 +1,6 @@
 """Time and peak memory of a call, or of a command with everything that it starts."""
 
+import gc
 import re
 import subprocess
 import time
@@ -34,12 +35,13 @@ def settle() -> None:
 def extra_megabytes(work: Callable[[], object]) -> float:
     """The peak of this process's resident memory during `work`, beyond that before it. Linux only.
 
-    The heap is trimmed first, since `work` could otherwise fill freed pages unseen.
+    Garbage is collected and the heap trimmed first, or `work` could fill freed pages unseen.
     """
 
     def peak() -> float:
         return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
+    gc.collect()
     return_freed_memory()
     Path("/proc/self/clear_refs").write_text("5")  # the kernel's peak starts again from here
     before = peak()

@@ -97,8 +97,9 @@ def caf(u):
     return min(candidates, key=lambda pair: pair[0])[1]
 
 
-def foolsgold(u):
-    similar = 1 - cdist(u, u, "cosine") - np.eye(15)
+def foolsgold(u, sums=None):
+    sums = u if sums is None else sums
+    similar = 1 - cdist(sums, sums, "cosine") - np.eye(15)
     closest = similar.max(1)
     for i, j in np.ndindex(15, 15):
         similar[i, j] *= min(1, closest[i] / closest[j])
@@ -134,6 +135,20 @@ def test_rules_follow_their_definitions(name, options, definition, seed):
     assert apply(name, updates, **options).aggregate[0].numpy() == pytest.approx(
         definition(updates), abs=1e-4
     )
+
+
+@pytest.mark.parametrize("disposable", [False, True])
+def test_foolsgold_judges_each_clients_sum_as_clients_come_and_go(disposable):
+    state, sums = {}, np.zeros((16, UPDATES.shape[1]))
+    for seed, clients in enumerate([range(15), range(1, 16), range(15)]):
+        updates, before = sample(seed), {client: past.clone() for client, past in state.items()}
+        inbox = Inbox.at_server(torch.tensor(updates), clients, disposable=disposable)
+        outcome = DEFENSES["foolsgold"]()(inbox, Context(1, None, None, b"", state=state))
+        sums[clients] += updates
+        expected = foolsgold(updates, sums[clients])
+        assert outcome.aggregate[0].numpy() == pytest.approx(expected, abs=1e-4)
+        assert all(torch.equal(state[client], before[client]) for client in state)
+        state = outcome.state
 
 
 def test_flame_adds_noise_in_proportion_to_the_median_norm_of_all():

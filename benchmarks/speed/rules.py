@@ -5,6 +5,7 @@ Memory is the resident peak beyond the input and any new output. The limit is wh
 needs for the rule's passes over memory, products and sorts.
 """
 
+import gc
 from collections.abc import Callable
 from functools import partial
 from statistics import median
@@ -85,6 +86,7 @@ def contest(name: str, case: Case, updates: Updates, out: set[str], slack: float
 def measure(bench: Bench) -> None:
     out: dict[str, set[str]] = {}
     tables = []
+    gc.freeze()  # keeps the many collections short
     for clients, size, slack in SIZES:
         updates = Updates(clients, size)
         tables.append(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from math import prod
 from typing import TypeVar
 
 import numpy as np
@@ -47,6 +48,20 @@ def sum_blocks(
 
     with serial_blas():
         return reduce(torch.Tensor.add_, _by_stripes(add, blocks, device))
+
+
+def gram_by_blocks(
+    block_of: Callable[[slice], Tensor], shape: Sequence[int], device: torch.device, least: int = 1
+) -> Tensor:
+    """The inner products of the rows of a matrix, or of each in a stack, given block by block."""
+
+    def work(columns: slice) -> Tensor:
+        block = block_of(columns)
+        return product(block, block.mT)
+
+    # Wider than tall, or summing the blocks' Gram matrices would be much of the work.
+    blocks = column_blocks(shape[-1], prod(shape[:-1]), device, max(least, 4 * shape[-2]))
+    return sum_blocks(work, blocks, device)
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
+import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from hedgerow.defenses.base import AssumesAttackers, Context, Outcome
-from hedgerow.defenses.geometry import centred, gram_of
+from hedgerow.defenses.geometry import centred
 from hedgerow.defenses.inbox import Inbox, ranks
 from hedgerow.late import torch
 from hedgerow.seeds import numpy_generator
@@ -24,8 +25,9 @@ class Dnc(AssumesAttackers):
         keep = clients - int(self.filter * int(self.assumed_at(inbox, context)))
         generator, kept = numpy_generator(context.secret, "dnc", context.round), inbox.heard.clone()
         for _ in range(self.repeats):
-            columns = generator.choice(size, min(size, self.coordinates), replace=False)
-            gram = gram_of(inbox.updates[:, columns])
+            columns = np.sort(generator.choice(size, min(size, self.coordinates), replace=False))
+            sample = inbox.updates.index_select(1, torch.from_numpy(columns).to(inbox.sources))
+            gram = Inbox.at_server(sample).gram()[0]
             gram = centred(gram, gram.new_full((clients,), 1 / clients))
             # A row's product with the top right singular vector is its entry in the left one.
             scores = torch.linalg.eigh(gram).eigenvectors[:, -1].square()

@@ -1,10 +1,10 @@
 from pydantic import PositiveFloat
 
 from hedgerow.defenses.base import Context, Defense, Outcome
-from hedgerow.defenses.geometry import OVERSIZED, cosines, gram_of, oversized
+from hedgerow.defenses.columns import gram_by_blocks
+from hedgerow.defenses.geometry import OVERSIZED, cosines, oversized
 from hedgerow.defenses.inbox import Inbox
 from hedgerow.late import Tensor, torch
-from hedgerow.memory import empty_rows
 
 
 class FoolsGold(Defense):
@@ -16,20 +16,31 @@ class FoolsGold(Defense):
 
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         huge, state = oversized(inbox.norms()), dict(context.state)
-        sums, nothing = empty_rows(len(huge), inbox.updates), torch.zeros(())
-        # A row that is kept as a view keeps all of `sums` alive, until all are replaced at once.
-        replaces_all = state.keys() <= set(inbox.clients)
-        for row, (client, skipped) in enumerate(zip(inbox.clients, huge.tolist(), strict=True)):
-            past = state.get(client, nothing).to(sums)
-            torch.add(past, inbox.updates[row], alpha=int(not skipped), out=sums[row])
-            state[client] = sums[row] if replaces_all else sums[row].clone()
+        nothing = inbox.updates.new_zeros(()).expand(inbox.updates.shape[1])
+        pasts = [state.get(client, nothing).to(nothing) for client in inbox.clients]
+        counted = (~huge).to(nothing)[:, None]
+
+        def sums(columns: slice) -> Tensor:
+            block = torch.stack([past[columns] for past in pasts])
+            return block.addcmul_(inbox.updates[:, columns], counted).double()
+
+        gram = gram_by_blocks(sums, inbox.updates.shape, huge.device)
         weights = torch.zeros_like(huge, dtype=torch.float64)
-        weights[~huge] = self._weights(cosines(gram_of(sums))[~huge][:, ~huge])
+        weights[~huge] = self._weights(cosines(gram)[~huge][:, ~huge])
+        aggregate = inbox.average(weights)
+
+        # Only now may the new sums take the updates' place. A row that is kept as a view keeps
+        # all the others alive, so it is copied unless the whole state is replaced.
+        replaces_all = state.keys() <= set(inbox.clients)
+        room = inbox.room_for(len(pasts))
+        for row, (client, past) in enumerate(zip(inbox.clients, pasts, strict=True)):
+            out = room[row] if replaces_all else None
+            state[client] = torch.addcmul(past, inbox.updates[row], counted[row], out=out)
         refused = {
             OVERSIZED: huge[None],
             "its history is too like another client's": weights[None] == 0,
         }
-        return Outcome(inbox.average(weights), refused, state)
+        return Outcome(aggregate, refused, state)
 
     def _weights(self, similarity: Tensor) -> Tensor:
         closest = similarity.fill_diagonal_(0).amax(dim=1)

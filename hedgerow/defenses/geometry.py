@@ -30,10 +30,6 @@ def cosines(gram: Tensor) -> Tensor:
     return (gram / norms / norms[:, None]).nan_to_num(0.0, 0.0, 0.0).clamp(-1, 1)
 
 
-def gram_of(*rows: Tensor) -> Tensor:
-    return Inbox.at_server(torch.vstack(rows) if len(rows) > 1 else rows[0]).gram()[0]
-
-
 def shifted_gram(inbox: Inbox, shift: Tensor) -> Tensor:
     """The inner products of updates + shift, without forming those sums in float32."""
     along = inbox.project(shift)

@@ -6,7 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from hedgerow.defenses.columns import column_blocks, fill_blocks, product, sum_blocks
+from hedgerow.defenses.columns import (
+    column_blocks,
+    fill_blocks,
+    gram_by_blocks,
+    product,
+    sum_blocks,
+)
 from hedgerow.defenses.sorting import sorted_rows
 from hedgerow.late import Tensor, functional, linalg, torch
 from hedgerow.memory import empty_rows
@@ -36,7 +42,7 @@ class Inbox:
     weights: Tensor
     """Receivers x places. The example counts that clients claim, or the edges' weights."""
     disposable: bool = False
-    """Whether nobody else will read `updates`, so that a step may write over them."""
+    """Whether nobody else will read `updates`, so that they may be written over."""
 
     @classmethod
     def at_server(
@@ -118,7 +124,7 @@ class Inbox:
         )
 
     def room_for(self, count: int) -> Tensor:
-        """Where a step writes its `count` new updates: over the old ones, if it may."""
+        """Where to write `count` rows that supersede the updates: over those, if allowed."""
         return self.updates[:count] if self.disposable else empty_rows(count, self.updates)
 
     def only(self, places: Tensor) -> Inbox:
@@ -180,17 +186,13 @@ class Inbox:
         )
 
     def _gram_in(self, dtype: torch.dtype) -> Tensor:
-        def work(columns: slice) -> Tensor:
-            block = self._block(columns).to(dtype)
-            return product(block, block.mT)
-
-        # Wider than tall, or summing the blocks' Gram matrices would be much of the work.
-        least = 4 * self.sources.shape[1]
-        if (
-            dtype == self.updates.dtype and self._is_whole
-        ):  # a few wide blocks, since none is copied
-            least = max(least, min(_WIDE, -(-self.updates.shape[1] // 4)))
-        return sum_blocks(work, self._blocks(self.sources.numel(), least), self.updates.device)
+        size, is_copied = self.updates.shape[1], dtype != self.updates.dtype or not self._is_whole
+        return gram_by_blocks(
+            lambda columns: self._block(columns).to(dtype),
+            (*self.sources.shape, size),
+            self.updates.device,
+            least=1 if is_copied else min(_WIDE, -(-size // 4)),
+        )
 
     @property
     def _overlaps(self) -> bool:

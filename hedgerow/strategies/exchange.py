@@ -31,8 +31,9 @@ class Harvest:
     dropped: dict[int, str]
 
 
-def handed_over(replies: list[Message]) -> Iterator[Message]:
+def handed_over(replies: Iterable[Message]) -> Iterator[Message]:
     """Empty a list as it is read, so that it keeps no reply alive."""
+    replies = replies if isinstance(replies, list) else list(replies)
     replies.reverse()
     while replies:
         yield replies.pop()

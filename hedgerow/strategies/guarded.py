@@ -187,7 +187,7 @@ class Guarded(Strategy):
             raise HedgerowError("call configure_train first: replies are checked against it")
         if not self._round.asked:
             return None, None
-        if self._owns_replies and isinstance(replies, list):
+        if self._owns_replies:
             replies = handed_over(replies)
         asked, layout = self._round.asked, self._round.layout
         crop = harvest(asked, replies, layout, self.weighted_by_key, self._lengths_only)
