@@ -13,6 +13,7 @@ from hedgerow import client_app
 from hedgerow.client_app import blocks
 from hedgerow.client_app.leak import Leak, read_leak
 from hedgerow.experiments.keys import resolve
+from hedgerow.flower_private.simulation import joins_a_cluster
 from hedgerow.layout import Layout
 from hedgerow.server_app import placement
 from hedgerow.server_app.grids.local import LocalGrid
@@ -44,12 +45,26 @@ def test_clients_go_to_ray_only_where_it_has_more_to_give(
     )
     monkeypatch.setitem(sys.modules, "ray", ray)
     monkeypatch.setattr(placement, "is_simulation", lambda grid: True)
+    monkeypatch.setattr(placement, "joins_a_cluster", lambda: len(machines) > 1)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: resources.get("GPU", 0))
     monkeypatch.setattr(devices, "is_usable", lambda name: True)
     monkeypatch.setattr("hedgerow.client_app.gpu.is_usable", lambda name: True)
     theirs = AttributedGrid(LocalGrid(client_app.app, nodes), poll=0.001)
     hosts = placement.find_hosts(theirs, resolve({"device": "cpu", **keys}))
     assert (hosts._grid is theirs) == in_ray
     assert ("runs in the ServerApp's process" in capsys.readouterr().out) != in_ray
+
+
+def test_a_cluster_is_found_where_ray_looks_for_one(monkeypatch, tmp_path):
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    assert not joins_a_cluster()
+    with monkeypatch.context() as named:
+        named.setenv("RAY_ADDRESS", "auto")
+        assert joins_a_cluster()
+    (tmp_path / "ray").mkdir()
+    (tmp_path / "ray" / "ray_current_cluster").write_text("127.0.0.1:6379")  # as `ray start` does
+    assert joins_a_cluster()
 
 
 def test_a_record_that_clients_share_travels_once():

@@ -1,5 +1,6 @@
 """Decides where simulated clients train: on Flower's SuperNodes, or beside the ServerApp."""
 
+import torch
 from flwr.app import ConfigRecord, RecordDict
 from flwr.serverapp import Grid
 
@@ -8,7 +9,7 @@ from hedgerow.client_app import blocks
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.config import Config, GossipConfig
 from hedgerow.experiments.dotted import flatten
-from hedgerow.flower_private.simulation import is_simulation
+from hedgerow.flower_private.simulation import is_simulation, joins_a_cluster
 from hedgerow.server_app.grids.local import LocalGrid
 from hedgerow.server_app.hosts import Hosts, awaited
 from hedgerow.tasks.devices import find_device
@@ -58,15 +59,19 @@ def find_hosts(grid: Grid, config: Config) -> Hosts:
 
 def _ray_has_more(grid: Grid, config: Config, device: str) -> bool:
     """Whether it has enough to pay for its polls, its copies and a data set in every actor."""
-    import ray
-
     if isinstance(config, GossipConfig) and config.hosts > 1:
         return True  # as the run asks
+    nodes = awaited(lambda: [*grid.get_node_ids()], "no SuperNode connected")
+    on_cpu, several_nodes = device == "cpu", len(nodes) > _USUAL_NODES
+    if not (joins_a_cluster() or (several_nodes if on_cpu else torch.cuda.device_count() > 1)):
+        return False  # so training need not wait the seconds that Ray takes to start
+    import ray
+
     awaited(ray.is_initialized, "Ray did not start")
     if sum(machine["Alive"] for machine in ray.nodes()) > 1:
         return True
     resources: dict[str, float] = ray.cluster_resources()
-    if device != "cpu":
+    if not on_cpu:
         return resources.get("GPU", 0) > 1
     # One process's threads share Python's lock, which many cores would queue for.
-    return resources.get("CPU", 0) > _USUAL_CORES and len([*grid.get_node_ids()]) > _USUAL_NODES
+    return several_nodes and resources.get("CPU", 0) > _USUAL_CORES
