@@ -11,6 +11,7 @@ from benchmarks.speed.bare_loop import BareLoop
 from benchmarks.speed.bench import Bench, in_turns, seconds_of
 from benchmarks.speed.stepping import milliseconds, stepping
 
+_WAYS = {False: "torch's threads", True: "a client a core"}
 _ROUNDING = 0.02  # of the round's step: a ReLU or a pooling that tips over magnifies it
 
 
@@ -29,7 +30,8 @@ class Residual(nn.Module):
 
 def _workloads(bench: Bench) -> dict[str, Cell]:
     mnist = SETTING | bench.data("mnist")
-    few = {"clients": 8, "data.max-train": 512, "data.partition": "iid", "train.epochs": 1}
+    resnet = {"model.name": "resnet18", "data.partition": "iid"}
+    resnet |= {"train.epochs": 1, "train.batch-size": 32, "train.lr": 0.001}
     return {
         "digits, MLP, 20 clients": {},
         "digits, MLP, 500 clients": {"clients": 500, "data.partition": "iid"},
@@ -37,36 +39,32 @@ def _workloads(bench: Bench) -> dict[str, Cell]:
         "MNIST, residual MLP, 50 clients": mnist | {"model.name": f"{__name__}:Residual"},
         "a third of MNIST, CNN, 50 clients": mnist
         | {"model.name": "cnn", "data.max-train": 20_000},
-        "digits, ResNet-18, 8 clients of 2 steps": (
-            few | {"model.name": "resnet18", "train.batch-size": 32, "train.lr": 0.001}
+        "ResNet-18, 2 clients of 64 MNIST images": (
+            mnist | resnet | {"clients": 2, "data.max-train": 128, "data.max-test": 16}
         ),
+        # So little work on 11 million weights that moving and saving them shows.
+        "ResNet-18, 8 clients of 64 digits": resnet | {"clients": 8, "data.max-train": 512},
     }
 
 
 def _compare(title: str, keys: Cell) -> list[str]:
     with stepping({**keys, "defense.name": "fedavg", "attack.name": "none"}) as ours:
-        loops = [BareLoop(ours.config, client_per_core) for client_per_core in (False, True)]
+        loops = {BareLoop(ours.config, flag): way for flag, way in _WAYS.items()}
         start = ours.weights
-        for contender in (ours, *loops):
-            contender()
+        ours()
+        faster = min(loops, key=seconds_of)
         for loop in loops:
             gap = float((loop.weights - ours.weights).norm() / (ours.weights - start).norm())
             if not gap < _ROUNDING:
                 raise AssertionError(f"{title}: the models differ by {gap:.1%} of a step")
-        timed = {contender: partial(seconds_of, contender) for contender in (ours, *loops)}
-        own, *theirs = in_turns(timed, turns=3, seconds=2).values()
-    ratio = median(own) / min(map(median, theirs))
-    return [title, *map(milliseconds, (own, *theirs)), f"{ratio:.2f}"]
+        timed = {contender: partial(seconds_of, contender) for contender in (ours, faster)}
+        own, bare = in_turns(timed, turns=2, seconds=2).values()
+    ratio = median(own) / median(bare)
+    return [title, milliseconds(own), milliseconds(bare), loops[faster], f"{ratio:.2f}"]
 
 
 def measure(bench: Bench) -> None:
     print_table(
-        [
-            "ms a round",
-            "Hedgerow",
-            "loop, torch's threads",
-            "loop, a client a core",
-            "ours / faster",
-        ],
+        ["ms a round", "Hedgerow", "bare loop", "its faster way", "ours / its"],
         (_compare(title, keys) for title, keys in _workloads(bench).items()),
     )

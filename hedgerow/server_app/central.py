@@ -56,7 +56,7 @@ class CentralDriver:
         federation.memory = last.state["attack"]
         strategy.secret, strategy.state = last.secret, last.state["defense"]
         messages = strategy.configure_train(number, to_record(last.model), ConfigRecord(), grid)
-        replies = grid.send_and_receive(messages, timeout=self._config.timeout)
+        replies = [*grid.send_and_receive(messages, timeout=self._config.timeout)]
         arrays, _ = strategy.aggregate_train(number, handed_over(replies))
         model = from_record(arrays) if arrays else last.model
         state = {"defense": strategy.state, "attack": federation.memory}

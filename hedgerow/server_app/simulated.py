@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from flwr.app import ArrayRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 
 from hedgerow.attacks.backdoor import Backdoor
-from hedgerow.defenses.fltrust import FlTrust
-from hedgerow.defenses.specshield.shield import SpecShield
 from hedgerow.experiments.config import CentralConfig
 from hedgerow.experiments.side_data import root_scorer, train_on_root
 from hedgerow.layout import Arrays
@@ -98,16 +97,14 @@ class Simulated:
         return scores
 
     def _options(self) -> GuardOptions:
-        config = self._config
-        options = guard_options(config)
-        options["train_trusted"] = self._train_on_root
-        if isinstance(config.defense, SpecShield) and config.defense.root_size:
-            score = root_scorer(config, config.defense.root_size)
+        options = guard_options(self._config)
+        if size := self._config.defense.trusted_examples:
+            score = root_scorer(self._config, size)
             options["evaluate_trusted"] = lambda record: score(from_record(record))
+            options["train_trusted"] = partial(self._train_on_root, size)
         return options
 
-    def _train_on_root(self, record: ArrayRecord) -> ArrayRecord:
-        assert isinstance(self._config.defense, FlTrust)
-        model, size = from_record(record), self._config.defense.root_size
+    def _train_on_root(self, size: int, record: ArrayRecord) -> ArrayRecord:
+        model = from_record(record)
         trained = train_on_root(self._config, size, self._task.vector(model), self._clients.round)
         return to_record(self._task.layout.unflatten(trained.cpu().numpy(), model))

@@ -125,9 +125,10 @@ def _train_cohort(task: Task, jobs: list[Job], sgd: Sgd, rate: float) -> dict[st
     shares = real / real.sum(dim=2, keepdim=True).clamp(min=1)
     rows.clamp_(min=0)
 
-    starts = task.parameters(vectors_of(task, [job.start for job in jobs]))
-    parameters = {n: s.clone(memory_format=torch.contiguous_format) for n, s in starts.items()}
-    del starts
+    parameters = task.parameters(vectors_of(task, [job.start for job in jobs]))
+    if len(jobs) > 1 or isinstance(jobs[0].start, torch.Tensor):  # else it is a copy already
+        dense = torch.contiguous_format
+        parameters = {name: view.clone(memory_format=dense) for name, view in parameters.items()}
     private = sgd.beside(parameters)
     for place, job in enumerate(jobs):
         for name, values in job.statistics.items():
@@ -141,7 +142,7 @@ def _train_cohort(task: Task, jobs: list[Job], sgd: Sgd, rate: float) -> dict[st
 
 
 def vectors_of(task: Task, models: Sequence[Tensor | Arrays]) -> Tensor:
-    """Return a row for each model, to be read only. A model that they all share is held once."""
+    """Return a row for each model. If they are all one model, the rows are views of one vector."""
     shared = all(model is models[0] for model in models)
     rows = [
         model.to(task.device) if isinstance(model, torch.Tensor) else task.vector(model)

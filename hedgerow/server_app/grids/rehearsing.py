@@ -61,7 +61,7 @@ class RehearsingGrid(OmniscientGrid):
         for client, update in zip(view.honest_ids, view.honest, strict=False):
             pool[order.index(client)] = update
         hostile = torch.tensor([[client in claims for client in order]])
-        stand_in = getattr(config.defense, "root_size", None)
+        stand_in = config.defense.trusted_examples
         context = Context(
             view.round,
             view.sent[0],
