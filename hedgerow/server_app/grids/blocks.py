@@ -55,7 +55,8 @@ def _split(answer: Message, share: list[Message]) -> list[Message]:
     if answer.has_error():
         return [Message(answer.error, reply_to=message) for message in share]
     contents = blocks.unpack(answer.content)
-    answer.content.clear()  # Flower keeps a host's last answer, and with it every model
+    for name in [*answer.content]:  # Flower keeps a host's last answer, and with it every model
+        del answer.content[name]
     replies = []
     for message in share:
         content = contents.get(message.metadata.dst_node_id) or RecordDict()
