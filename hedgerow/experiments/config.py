@@ -165,7 +165,7 @@ class CentralConfig(Config):
     def _needs(self) -> dict[str, bool]:
         return super()._needs() | {
             f"{self.defense.name} with defense.root-size needs training data at the server": bool(
-                getattr(self.defense, "root_size", None)
+                self.defense.trusted_examples
             ),
             f"{self.defense.name} must be told who attacks": (
                 self.defense.is_told_attackers and not self.knows_attackers
