@@ -107,7 +107,7 @@ def test_a_killed_superlink_restarts_and_the_run_resumes(bed, tmp_path, run):
     server.signal("flower_private.superlink")
     going.ends(1)
     await_that(lambda: server.log().count(" is up") > starts, "the server to restart")
-    await_that(lambda: not server.processes("flwr-serverapp"), "the old ServerApp to end")
+    await_that(lambda: not server.processes("flwr-serverapp"), "the old ServerApp to end", 60)
     going.resumed().equals_its_simulation(run)
 
 

@@ -1,5 +1,7 @@
 """The bundles that `hedgerow deploy` writes, and the life of their keys."""
 
+import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -156,3 +158,16 @@ def test_a_used_folder_is_refused_before_any_site_is_awaited(deploy):
     assert "is not empty" in deploy("run fed/server --out fed", code=1)
     assert "there is no run" in deploy("run fed/server --out new --resume", code=1)
     assert "is not running" in deploy("run fed/server --out new", code=1)
+
+
+def test_a_serverapp_that_is_stuck_ends_with_its_parent():
+    stuck = (
+        "import threading; from hedgerow.deploy import processes\n"
+        "processes._ORPHAN_SECONDS = 0; processes.end_with_parent()\n"
+        "print(flush=True); threading.Event().wait(300); print('outlived')"
+    )
+    shell = ["sh", "-c", '"$0" -c "$1" & wait', sys.executable, stuck]
+    with subprocess.Popen(shell, stdout=subprocess.PIPE, text=True) as parent:
+        assert parent.stdout.readline() == "\n"
+        parent.kill()
+        assert parent.stdout.read() == ""

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -22,6 +23,7 @@ from hedgerow.storage.locks import lock
 NO_OUTSIDE_CONTACT = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 RESTART_SECONDS = 2
 _WATCH_SECONDS, _GRACE_SECONDS = 0.25, 8
+_ORPHAN_SECONDS = 3
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
@@ -87,6 +89,18 @@ def guard_loopback(bundle: Bundle) -> str:
     """Draw a new secret, and return the option that gives it to a process of Flower's."""
     replace_file(bundle.secret_file, secrets.token_hex().encode(), private=True)
     return f"--superexec-auth-secret-file={bundle.secret_file}"
+
+
+def end_with_parent() -> None:
+    """Flower asks an orphaned ServerApp to end, but cannot wake one that waits to reconnect."""
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(_WATCH_SECONDS)
+        time.sleep(_ORPHAN_SECONDS)  # in which it may yet close its run in good order
+        os._exit(1)
+
+    threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()
 
 
 def module(name: str) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from flwr.serverapp import Grid
 
+from hedgerow.deploy.processes import end_with_parent
 from hedgerow.deploy.server import Server
 from hedgerow.deploy.submission import Submission
 from hedgerow.errors import HedgerowError
@@ -14,6 +15,7 @@ from hedgerow.experiments.dotted import Keys
 from hedgerow.experiments.keys import nested, resolve, with_preset
 from hedgerow.experiments.launch import configure, open_folder, starts_a_run
 from hedgerow.experiments.saved_run import SavedRun
+from hedgerow.flower_private import is_deployed
 from hedgerow.gossip.peers.transport import ATTEMPT_BYTES
 from hedgerow.server_app.central import CentralDriver
 from hedgerow.server_app.deployed import Deployed
@@ -31,6 +33,8 @@ _WIND_DOWN_SECONDS = 10  # for a run that was stopped a moment ago
 
 def run_deployed(grid: Grid, keys: Keys, submission: Submission) -> None:
     os.chdir(submission.cwd)
+    if is_deployed(grid):
+        end_with_parent()  # or it could hold its locks for ever
     # A site answers one message after another, so two runs would starve each other's neighbours.
     busy = "the sites are busy with another run: let it end, or stop it"
     with lock(Server(submission.server).state / "run.lock", busy, _WIND_DOWN_SECONDS):
