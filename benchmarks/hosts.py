@@ -116,7 +116,8 @@ class Namespace:
 
     def _popen(self, command, output) -> subprocess.Popen:
         return subprocess.Popen(
-            ["ip", "netns", "exec", self._id, *map(str, command)],
+            # Tests that were started with a shell's `&` would hand on its deafness to Ctrl-C.
+            ["ip", "netns", "exec", self._id, "env", "--default-signal=INT", *map(str, command)],
             cwd=self.folder,
             env={**_ENVIRONMENT, "FLWR_HOME": str(self.folder / f"{self.name}.flwr")},
             stdin=subprocess.DEVNULL,
