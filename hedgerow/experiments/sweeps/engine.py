@@ -66,7 +66,7 @@ class _Crew:
         self._out, self._waiting, self._copies = out, deque(cells), copies
         self._is_local = placement.address is None
         wants_gpu = any(cell.keys["device"] != "cpu" for cell in cells)
-        resources = ray.cluster_resources()  # type: ignore[no-untyped-call]
+        resources = ray.cluster_resources()
         workers, self._gpu_share = placement.divide(resources, wants_gpu)
         workers = min(workers, len(cells))
         self._kind = ray.remote(num_cpus=1, num_gpus=self._gpu_share)(Worker)
