@@ -68,6 +68,7 @@ def every_rule(bench: Bench) -> None:
         | bench.data("mnist"),
     }
     names = [name for name, rule in DEFENSES.items() if "gossip" in rule.modes]
+    names.remove("oracle")  # the arithmetic of `fedavg`
     columns = [
         in_turns({name: _rounds(keys | {"defense.name": name}) for name in names}, 6, seconds=2)
         for keys in settings.values()
@@ -78,7 +79,7 @@ def every_rule(bench: Bench) -> None:
 
 def beside_per_node(bench: Bench) -> None:
     keys = _spambase(bench) | {"defense.name": "lpe-tsr-paper"}
-    run = keys | {"rounds": 12 * _SPAN, "report-every": _SPAN}
+    run = keys | {"rounds": 8 * _SPAN, "report-every": _SPAN}
     with private_flower() as environment, TemporaryDirectory() as scratch:
         commands, app = Commands(environment, Path(scratch)), Path(scratch, "per-node")
         ours = {
@@ -92,7 +93,7 @@ def beside_per_node(bench: Bench) -> None:
         (app / "keys").write_text(json.dumps(keys))
         federation = {"num-supernodes": keys["clients"], "client-resources-num-cpus": 1}
         federation["init-args-num-cpus"] = bench.threads
-        messages = commands.flwr({"keys": str(app / "keys"), "rounds": 6}, app, federation)
+        messages = commands.flwr({"keys": str(app / "keys"), "rounds": 5}, app, federation)
     times = {name: [seconds / _SPAN for seconds in timed.rounds] for name, timed in ours.items()}
     times["a torch loop over the nodes"], models = per_node.loop(keys, _SPAN)
     times["a Flower message for each node"] = messages.rounds
@@ -131,8 +132,7 @@ def growth(bench: Bench) -> None:
     for model, nodes, degree, attack, span in (
         ("linear", 100, 8, "none", 10),
         ("linear", 1000, 8, "none", 4),
-        ("linear", 1000, 8, "lie", 4),
-        ("linear", 1000, 24, "lie", 2),
+        ("linear", 1000, 16, "lie", 2),
         ("mlp", 100, 8, "lie", 2),
         ("mlp", 1000, 8, "lie", 2),
     ):

@@ -61,6 +61,14 @@ def check_rule(defense: Defense, network: Network) -> None:
             raise ConditionError(f"at node {node}, with {degree} neighbours: {error}") from error
 
 
+def _widen_the_heap() -> None:
+    """Have glibc reuse a round's scratch arrays, whose fresh pages can cost more than the round.
+
+    It keeps freed memory up to twice the largest block that it has seen freed, below 32 MB.
+    """
+    np.empty(31 * 2**20, np.uint8)
+
+
 @dataclass
 class Progress:
     """All that a block of nodes remembers. Tensors have a row for each node."""
@@ -80,6 +88,7 @@ class Nodes:
     def __init__(self, protocol: GossipProtocol, nodes: Indices) -> None:
         self._protocol, task, network = protocol, protocol.task, protocol.network
         self.nodes = nodes
+        _widen_the_heap()
         self.groups = network.groups(nodes.tolist(), task.layout.size, task.device)
         self._shards = np.searchsorted(network.honest, nodes)
         self._members = [self._members_of(group) for group in self.groups]
