@@ -1,6 +1,7 @@
 """Where simulated clients train, and what travels to and from their hosts."""
 
 import sys
+import threading
 import tracemalloc
 from types import SimpleNamespace
 
@@ -53,6 +54,17 @@ def test_clients_go_to_ray_only_where_it_has_more_to_give(
     hosts = placement.find_hosts(theirs, resolve({"device": "cpu", **keys}))
     assert (hosts._grid is theirs) == in_ray
     assert ("runs in the ServerApp's process" in capsys.readouterr().out) != in_ray
+
+
+def test_clients_beside_the_server_end_with_flowers_main_thread(monkeypatch):
+    monkeypatch.setattr(placement, "is_simulation", lambda grid: True)
+    monkeypatch.setattr(placement, "joins_a_cluster", lambda: False)
+    theirs = AttributedGrid(LocalGrid(client_app.app))
+    hosts = placement.find_hosts(theirs, resolve({"device": "cpu"}))
+    assert hosts.ask("query.ping", [RecordDict()], None)[0].has_content()
+    monkeypatch.setattr(threading.main_thread(), "is_alive", lambda: False)
+    with pytest.raises(SystemExit):
+        hosts.ask("query.ping", [RecordDict()], None)
 
 
 def test_a_cluster_is_found_where_ray_looks_for_one(monkeypatch, tmp_path):

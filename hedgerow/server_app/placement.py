@@ -1,7 +1,9 @@
 """Decides where simulated clients train: on Flower's SuperNodes, or beside the ServerApp."""
 
+import threading
+
 import torch
-from flwr.app import ConfigRecord, RecordDict
+from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from hedgerow import client_app
@@ -18,12 +20,23 @@ from hedgerow.tasks.devices import find_device
 _USUAL_NODES, _USUAL_CORES = 2, 4
 
 
+class _Beside(LocalGrid):
+    """Flower stops a run by ending its main thread, and leaves the ServerApp's running a while."""
+
+    def exchange(self, messages: list[Message], timeout: float | None) -> list[Message]:
+        replies = super().exchange(messages, timeout)
+        # A closing interpreter refuses work, which must not be recorded as the clients' failure.
+        if not threading.main_thread().is_alive():
+            raise SystemExit
+        return replies
+
+
 def find_hosts(grid: Grid, config: Config) -> Hosts:
     """Return the fastest hosts. They train on a GPU whenever the ServerApp has chosen one."""
     keys, device = flatten(config.tables()), find_device(config.device)
     if isinstance(grid, LocalGrid):
         return Hosts(grid, ConfigRecord(keys))
-    beside = Hosts(LocalGrid(client_app.app), ConfigRecord(keys))
+    beside = Hosts(_Beside(client_app.app), ConfigRecord(keys))
     if is_simulation(grid) and not _ray_has_more(grid, config, device.type):
         print(
             "note: the ClientApp runs in the ServerApp's process, since Ray has no more machines, "
