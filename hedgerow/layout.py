@@ -85,13 +85,6 @@ class Layout:
             vector[span] = arrays[slot.name].reshape(-1)
         return vector
 
-    def stack(self, models: list[Arrays]) -> NDArray[Any]:
-        """Return one vector a row."""
-        rows = np.empty((len(models), self.size), self.dtype)
-        for row, model in zip(rows, models, strict=True):
-            self.flatten(model, out=row)
-        return rows
-
     def unflatten(self, vector: NDArray[Any], buffers: Arrays) -> dict[str, NDArray[Any]]:
         """Rebuild a model in its own types, taking all that is not a weight from `buffers`."""
         with np.errstate(over="ignore"):  # whoever keeps the result checks that it is finite

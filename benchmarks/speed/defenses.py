@@ -5,6 +5,7 @@ of the screen and the rule. Memory is the resident peak over several rounds, wit
 any history, in copies of one round's updates. SpecShield has a part of its own.
 """
 
+import gc
 import logging
 from collections.abc import Callable
 from dataclasses import astuple
@@ -92,13 +93,14 @@ def play(make: Maker, grid: Clients, rounds: int) -> tuple[list[float], float]:
 
 
 def limit(name: str, grid: Clients) -> str:
-    if name not in LEAST:
+    if name not in LEAST:  # such as Flower's
         return "-"
     passes, *rest = astuple(LEAST[name])
     return f"{1000 * Work(SCREEN_PASSES + passes, *rest).seconds(*grid.pulls.shape):.1f}"
 
 
 def measure(bench: Bench) -> None:
+    gc.freeze()  # keeps the many collections short
     logging.getLogger("flwr").setLevel(logging.CRITICAL)
     columns = {"ms (limit), copies": list(makers())}
     for clients, shape, rounds in SIZES:

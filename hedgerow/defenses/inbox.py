@@ -155,7 +155,7 @@ class Inbox:
     def gram(self, rough: bool = False) -> Tensor:
         """Receivers x places x places: inner products in float64, where no float32 overflows.
 
-        `rough` takes half the time, and is good to about six digits of the two norms' product.
+        `rough` takes half the time, and is good to about five digits of the two norms' product.
         """
         if self._overlaps:
             return self._per_receiver(Inbox.at_server(self.updates).gram(rough)[0])
