@@ -51,7 +51,7 @@ def loading(make: Callable[[Path, int], data_files.Made], folder: Path, count: i
 
 
 def partitioning(deal: Callable, option: float, folder: Path, count: int):
-    """Among a client for each 500 examples, with a class for each 1,000."""
+    """Clients and classes grow with the examples, so their table of shares grows a hundredfold."""
     generator = np.random.default_rng(0)
     labels = generator.integers(count // 1000, size=count)
     return (

@@ -67,9 +67,7 @@ class View:
 
     @cached_property
     def blocks(self) -> list[slice]:
-        # Wider than tall, or summing the blocks' Gram matrices would be much of the work.
-        count, size = self.honest.shape
-        return column_blocks(size, count, self.honest.device, least=4 * count)
+        return column_blocks(self.honest.shape[1], len(self.honest), self.honest.device)
 
     @cached_property
     def mean(self) -> Tensor:

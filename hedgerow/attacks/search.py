@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from hedgerow.attacks.base import Attack, View
-from hedgerow.defenses.columns import product, sum_blocks
+from hedgerow.defenses.columns import gram_by_blocks
 from hedgerow.defenses.inbox import squared_distances
 from hedgerow.defenses.krum import krum_ranks
 from hedgerow.late import Tensor, functional, torch
@@ -30,15 +30,15 @@ class Directed(Attack):
 def gram_with(view: View, push: Tensor, centre: Tensor | None = None) -> Tensor:
     """The float64 inner products of the honest updates, less `centre`, and then of `push`."""
 
-    def work(columns: slice) -> Tensor:
+    def block_of(columns: slice) -> Tensor:
         honest = view.honest[:, columns]
         block = honest.new_empty(len(honest) + 1, honest.shape[1], dtype=torch.float64)
         block[:-1], block[-1] = honest, push[columns]
         if centre is not None:
             block[:-1] -= centre[columns].double()
-        return product(block, block.mT)
+        return block
 
-    return sum_blocks(work, view.blocks, push.device).cpu()
+    return gram_by_blocks(block_of, view.honest.shape, push.device).cpu()
 
 
 def krum_model(gram: Tensor, attackers: int) -> Callable[[float], Tensor]:
