@@ -15,6 +15,7 @@ from hedgerow.deploy.processes import NO_OUTSIDE_CONTACT
 from hedgerow.experiments.sweeps.cluster import unobtrusive
 
 ROOT = Path(__file__).parent.parent
+HEDGEROW = str(Path(sys.executable).with_name("hedgerow"))
 IN_RAY = {"num-supernodes": 3, "init-args-num-cpus": 5, "client-resources-num-cpus": 5}
 """A federation that keeps Hedgerow's clients in Ray on any machine, with one actor."""
 
@@ -42,6 +43,11 @@ def private_flower() -> Iterator[dict[str, str]]:
                 with suppress(psutil.Error):
                     process.kill()
             psutil.wait_procs(started, timeout=2)
+
+
+def hedgerow_run(keys: dict[str, object]) -> list[str]:
+    """Return the command line of a run in one process."""
+    return [HEDGEROW, "run", *(f"--set={key}={value}" for key, value in keys.items())]
 
 
 def flwr_run(

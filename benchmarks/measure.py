@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 import psutil
 
@@ -17,19 +17,13 @@ MEGABYTE = 2**20
 
 
 def milliseconds(seconds: Sequence[float]) -> str:
-    """The median, and half the range if there are several times."""
-    middle, spread = 1000 * median(seconds), 500 * (max(seconds) - min(seconds))
-    digits = 2 if middle < 1 else 1 if middle < 100 else 0
-    return f"{middle:.{digits}f}" + (f" ± {spread:.{digits}f}" if len(seconds) > 1 else "")
-
-
-def settle() -> None:
-    """Wait for idle BLAS and OpenMP threads to stop spinning, at the next contender's cost."""
-    for _ in range(100):
-        used = time.process_time()
-        time.sleep(0.005)
-        if time.process_time() - used < 0.001:
-            return
+    """The median, and half the range between the quartiles if there are several times."""
+    middle = 1000 * median(seconds)
+    digits = (middle < 20) + (middle < 2)
+    if len(seconds) == 1:
+        return f"{middle:,.{digits}f}"
+    low, _, high = quantiles(seconds, method="inclusive")
+    return f"{middle:,.{digits}f} ± {500 * (high - low):.{digits}f}"
 
 
 def extra_megabytes(work: Callable[[], object]) -> float:

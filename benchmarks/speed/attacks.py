@@ -12,9 +12,8 @@ import torch
 from byzpy import attacks as byzpy
 
 from benchmarks.cells import print_table
-from benchmarks.measure import extra_megabytes
+from benchmarks.measure import extra_megabytes, milliseconds
 from benchmarks.speed.bench import Bench, in_turns, seconds_of
-from benchmarks.speed.stepping import milliseconds
 from hedgerow.attacks import ATTACKS, Attack, View
 from hedgerow.attacks.lie import hiding_z
 from hedgerow.defenses import DEFENSES, Context, Inbox, Outcome

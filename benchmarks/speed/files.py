@@ -15,9 +15,9 @@ from tempfile import TemporaryDirectory, mkdtemp
 import numpy as np
 
 from benchmarks.cells import Cell, print_table
+from benchmarks.measure import milliseconds
 from benchmarks.speed import data_files
 from benchmarks.speed.bench import Bench, in_turns, seconds_of
-from benchmarks.speed.stepping import milliseconds
 from hedgerow.experiments import sweep_folder
 from hedgerow.experiments.keys import resolve
 from hedgerow.experiments.origin import Origin

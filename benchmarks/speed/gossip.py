@@ -12,12 +12,11 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.cells import Cell, print_table
 from benchmarks.flower import private_flower
-from benchmarks.measure import MEGABYTE, extra_megabytes
+from benchmarks.measure import MEGABYTE, extra_megabytes, milliseconds
 from benchmarks.speed import per_node
 from benchmarks.speed.bench import Bench, in_turns, seconds_of
 from benchmarks.speed.limits import Work
 from benchmarks.speed.runs import Commands
-from benchmarks.speed.stepping import milliseconds
 from hedgerow.defenses import DEFENSES
 from hedgerow.experiments.keys import resolve
 from hedgerow.experiments.saved_run import SavedRun

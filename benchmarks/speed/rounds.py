@@ -6,10 +6,11 @@ from statistics import median
 from torch import Tensor, nn
 
 from benchmarks.cells import Cell, print_table
+from benchmarks.measure import milliseconds
 from benchmarks.specshield import SETTING
 from benchmarks.speed.bare_loop import BareLoop
 from benchmarks.speed.bench import Bench, in_turns, seconds_of
-from benchmarks.speed.stepping import milliseconds, stepping
+from benchmarks.speed.stepping import stepping
 
 _WAYS = {False: "torch's threads", True: "a client a core"}
 _ROUNDING = 0.02  # of the round's step: a ReLU or a pooling that tips over magnifies it

@@ -13,10 +13,10 @@ from tempfile import TemporaryDirectory
 import torch
 
 from benchmarks.cells import Cell, print_table
-from benchmarks.flower import flwr_run, private_flower
+from benchmarks.flower import flwr_run, hedgerow_run, private_flower
+from benchmarks.measure import milliseconds
 from benchmarks.specshield import SETTING
 from benchmarks.speed.bench import Bench, in_turns, seconds_of
-from benchmarks.speed.stepping import milliseconds
 from hedgerow.deploy.flower_app import write_app
 from hedgerow.experiments.config import CentralConfig
 from hedgerow.experiments.keys import resolve
@@ -49,10 +49,7 @@ class Commands:
         write_app(folder / "app")
 
     def hedgerow(self, keys: Cell) -> Timed:
-        def command(keys: Cell) -> list[str]:
-            return ["hedgerow", "run", *(f"--set={key}={value}" for key, value in keys.items())]
-
-        return self._time(command, keys)
+        return self._time(hedgerow_run, keys)
 
     def flwr(self, keys: Cell, app: Path | None = None, federation: Cell | None = None) -> Timed:
         command = partial(flwr_run, app=app or self._folder / "app", federation=federation or {})

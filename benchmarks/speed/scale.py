@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +11,7 @@ import psutil
 from torch import nn
 
 from benchmarks.cells import Cell, print_table
+from benchmarks.flower import hedgerow_run
 from benchmarks.measure import MEGABYTE
 from benchmarks.speed.bench import Bench
 from hedgerow.experiments.keys import resolve
@@ -30,9 +30,7 @@ def wide_mlp(shape: tuple[int, ...], classes: int) -> nn.Module:
 def _capped_run(keys: Cell, cap: float) -> tuple[list[float], float, float]:
     """Return each round's seconds, the peak of resident megabytes, and the checkpoint's."""
     with TemporaryDirectory() as out:
-        options = [f"--set={key}={value}" for key, value in keys.items()]
-        command = [Path(sys.executable).with_name("hedgerow"), "run", "--out", out, *options]
-        process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+        process = psutil.Popen(hedgerow_run(keys | {"out": out}), stdout=subprocess.DEVNULL)
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             if process.memory_info().rss > cap * MEGABYTE:
                 process.kill()

@@ -7,13 +7,17 @@ from statistics import median
 
 import byzfl
 import torch
+from byzfl.benchmark.train import transforms_mnist
 from byzfl.fed_framework import models
+from PIL import Image
+from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.cells import Cell, print_table
+from benchmarks.measure import milliseconds
 from benchmarks.specshield import SETTING
 from benchmarks.speed.bench import Bench, in_turns, seconds_of
-from benchmarks.speed.stepping import milliseconds, stepping
+from benchmarks.speed.stepping import stepping
 from hedgerow.experiments.config import CentralConfig
 
 _ATTACKERS = 10
@@ -45,14 +49,26 @@ _WORKLOADS = {
 }
 
 
+class AsShipped(TensorDataset):
+    """As ByzFL's benchmark reads MNIST: torchvision makes a picture of each example at each use."""
+
+    def __init__(self, inputs: Tensor, labels: Tensor) -> None:
+        pixels = 255 * (inputs[:, 0] - inputs.min()) / (inputs.max() - inputs.min())
+        super().__init__(pixels.round().byte(), labels)
+
+    def __getitem__(self, row: int) -> tuple[Tensor, int]:
+        pixels, label = super().__getitem__(row)
+        return transforms_mnist(Image.fromarray(pixels.numpy())), int(label)
+
+
 class ByzFl:
-    """The FedAvg loop of ByzFL's benchmark, on Hedgerow's model, shards and ready-made tensors.
+    """The FedAvg loop of ByzFL's benchmark, on Hedgerow's model and shards.
 
     Its attack is given updates, as Hedgerow's is. Its rule is given NumPy's arrays or torch's,
     whichever it is faster on.
     """
 
-    def __init__(self, config: CentralConfig, pair: Pair) -> None:
+    def __init__(self, config: CentralConfig, pair: Pair, examples: type[TensorDataset]) -> None:
         task, size = config.task(), config.train.batch_size
         models.hedgerow = partial(copy.deepcopy, task.module)  # it finds a model by its name
         common = {
@@ -72,7 +88,7 @@ class ByzFl:
             "store_per_client_metrics": False,
         }
         loaders = [
-            DataLoader(TensorDataset(task.train.inputs[rows], task.train.labels[rows]), size, True)
+            DataLoader(examples(task.train.inputs[rows], task.train.labels[rows]), size, True)
             for number, rows in enumerate(task.shards)
             if number not in config.attackers()
         ]
@@ -80,7 +96,7 @@ class ByzFl:
         self._server = byzfl.Server(
             common
             | {
-                "test_loader": DataLoader(TensorDataset(task.test.inputs, task.test.labels), 500),
+                "test_loader": DataLoader(examples(task.test.inputs, task.test.labels), 500),
                 "aggregator_info": {"name": pair.rule, "parameters": {"f": _ATTACKERS}},
                 "pre_agg_list": [],
             }
@@ -111,17 +127,21 @@ class ByzFl:
 
 
 def _compare(title: str, pair: Pair, keys: Cell) -> list[str]:
+    # Over an epoch its own loader would take most of the time, and only flatter us.
+    loaders = [TensorDataset, *[AsShipped] * title.endswith("one step")]
     with stepping(keys | pair.keys) as ours:
-        theirs = ByzFl(ours.config, pair)
-        timed = {contender: partial(seconds_of, contender) for contender in (ours, theirs)}
-        own, peer = (seconds[1:] for seconds in in_turns(timed, turns=7, seconds=4).values())
-    if abs(ours.accuracy - theirs.accuracy) > _AGREEMENT:
-        raise AssertionError(f"{title}: accuracy {ours.accuracy} against {theirs.accuracy}")
+        rivals = [ByzFl(ours.config, pair, examples) for examples in loaders]
+        timed = {contender: partial(seconds_of, contender) for contender in (ours, *rivals)}
+        own, *peers = (seconds[1:] for seconds in in_turns(timed, turns=7, seconds=4).values())
+    for theirs in rivals:
+        if abs(ours.accuracy - theirs.accuracy) > _AGREEMENT:
+            raise AssertionError(f"{title}: accuracy {ours.accuracy} against {theirs.accuracy}")
+    leads = [f"{milliseconds(peer)} ({median(peer) / median(own):.1f}x)" for peer in peers]
     return [
         f"{title}, `{ours.config.defense.name}` against `{ours.config.attack.name}`",
-        *map(milliseconds, (own, peer)),
-        f"{median(peer) / median(own):.1f}x",
-        f"{ours.accuracy:.3f} / {theirs.accuracy:.3f}",
+        milliseconds(own),
+        *[*leads, ""][:2],
+        f"{ours.accuracy:.3f} / {rivals[0].accuracy:.3f}",
     ]
 
 
@@ -129,6 +149,6 @@ def measure(bench: Bench) -> None:
     setting = SETTING | bench.data("mnist") | {"data.partition": "iid"}
     setting["defense.assumed-count"] = _ATTACKERS
     print_table(
-        ["ms a round, MNIST, 50 clients", "Hedgerow", "ByzFL", "lead", "accuracies"],
+        ["ms a round", "Hedgerow", "ByzFL on tensors", "ByzFL as shipped", "accuracies"],
         (_compare(title, pair, setting | keys) for title, (pair, keys) in _WORKLOADS.items()),
     )

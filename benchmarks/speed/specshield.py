@@ -1,7 +1,7 @@
 """What 30 rounds of SpecShield cost beside FedAvg's, in time and traffic."""
 
 import json
-import sys
+import subprocess
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -9,8 +9,8 @@ from statistics import mean
 from tempfile import TemporaryDirectory
 
 from benchmarks.cells import Cell, print_table
-from benchmarks.measure import watch
-from benchmarks.speed.bench import Bench, in_turns
+from benchmarks.flower import hedgerow_run
+from benchmarks.speed.bench import Bench, in_turns, seconds_of
 
 # The secret rounds of audits depend on the seed, so each turn takes another.
 FIRST_SEED, TURNS = 1, 3
@@ -30,9 +30,8 @@ def workloads(bench: Bench) -> dict[str, Cell]:
 
 def _run(keys: Cell, seeds: count) -> dict[str, float]:
     with TemporaryDirectory() as out:
-        settings = keys | {"seed": next(seeds), "out": out}
-        options = [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
-        seconds, _ = watch([str(Path(sys.executable).with_name("hedgerow")), "run", *options])
+        command = hedgerow_run(keys | {"seed": next(seeds), "out": out})
+        seconds = seconds_of(partial(subprocess.run, command, check=True, capture_output=True))
         lines = [*map(json.loads, Path(out, "rounds.jsonl").read_text().splitlines())]
     return {
         "command": seconds,

@@ -4,15 +4,14 @@ import os
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.cells import print_table
+from benchmarks.flower import HEDGEROW
 from benchmarks.speed.bench import Bench, in_turns, seconds_of
 
 _TURNS = 3
-_HEDGEROW = str(Path(sys.executable).with_name("hedgerow"))
 _KRUM = "--set defense.name=krum --set clients=4 --set defense.assumed-count=1"
 # A label, the command's words, and its exit status.
 _LIGHT = (
@@ -30,7 +29,7 @@ _ONE_ROUND = (
 def measure(bench: Bench) -> None:
     with TemporaryDirectory() as folder:
         calls = {
-            label: partial(_call, [_HEDGEROW, *words.split()], status, folder)
+            label: partial(_call, [HEDGEROW, *words.split()], status, folder)
             for label, words, status in (*_LIGHT, _ONE_ROUND)
         }
         # This first call of each also leaves its bytecode behind, as an install does.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
 from torch import Tensor
@@ -42,10 +41,3 @@ class Stepping:
 def stepping(keys: Cell) -> Iterator[Stepping]:
     with TemporaryDirectory() as out:
         yield Stepping({**keys, "device": "cpu", "out": out})
-
-
-def milliseconds(seconds: list[float]) -> str:
-    """The median, and half the range between the quartiles."""
-    low, _, high = quantiles(seconds, method="inclusive")
-    digits = (median(seconds) < 0.02) + (median(seconds) < 0.002)
-    return f"{1000 * median(seconds):,.{digits}f} ± {500 * (high - low):.{digits}f}"
