@@ -1,15 +1,10 @@
-"""Time and peak memory of a call, or of a command with everything that it starts."""
+"""Time and peak memory of a call."""
 
 import gc
 import re
-import subprocess
-import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from statistics import median, quantiles
-
-import psutil
 
 from hedgerow.memory import return_freed_memory
 
@@ -41,23 +36,3 @@ def extra_megabytes(work: Callable[[], object]) -> float:
     before = peak()
     work()
     return peak() - before
-
-
-def watch(
-    command: list[str],
-    environment: dict[str, str] | None = None,
-    others: Callable[[], list[psutil.Process]] = list,
-) -> tuple[float, float]:
-    """Return seconds and the peak of summed resident megabytes, sampled four times a second."""
-    began, peak = time.perf_counter(), 0
-    with psutil.Popen(
-        command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        while True:
-            with suppress(psutil.Error):
-                members = {member.pid: member for member in (process, *others())}
-                peak = max(peak, sum(member.memory_info().rss for member in members.values()))
-            with suppress(psutil.TimeoutExpired):
-                if process.wait(0.25):
-                    raise RuntimeError(f"{' '.join(command)} failed")
-                return time.perf_counter() - began, peak / MEGABYTE
