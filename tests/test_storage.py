@@ -4,6 +4,7 @@ import os
 import resource
 import stat
 from collections import defaultdict
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -89,4 +90,19 @@ def test_a_disk_that_fills_within_an_archive_is_named_and_keeps_the_old_one(tmp_
             save_state(tmp_path / "state", {"value": torch.ones(10**6)})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert load_state(tmp_path / "state") == {"value": 1}
+
+
+def test_ctrl_c_within_an_archive_stays_ctrl_c(tmp_path, monkeypatch):
+    save_state(tmp_path / "state", {"value": 1})
+    write, calls = state._Sealer.write, count()
+
+    def interrupted(sealer, data):
+        if next(calls) == 3:
+            raise KeyboardInterrupt
+        write(sealer, data)
+
+    monkeypatch.setattr(state._Sealer, "write", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        save_state(tmp_path / "state", {"value": torch.ones(9)})
     assert load_state(tmp_path / "state") == {"value": 1}

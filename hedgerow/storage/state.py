@@ -38,7 +38,12 @@ def save_state(path: Path, state: Mapping[str, Any]) -> None:
     saved = {"format": FORMAT, "content": _packed(dict(state))}
     with replacing(path, private=True) as stream:
         sealer = _Sealer(stream)
-        torch.save(saved, cast(BinaryIO, sealer))
+        try:
+            torch.save(saved, cast(BinaryIO, sealer))
+        except RuntimeError as error:  # torch fails to close an archive that Ctrl-C cut short
+            if isinstance(error.__context__, KeyboardInterrupt):
+                raise error.__context__ from None
+            raise
         sealer.seal()
 
 
