@@ -1,6 +1,7 @@
 """One bad reply among honest ones is dropped with a reason, and the round goes on."""
 
 import tracemalloc
+from functools import wraps
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 
 from hedgerow.defenses import DEFENSES, Defense, Outcome
+from hedgerow.defenses.steps import STEPS
 from hedgerow.errors import NobodyAdmittedError
 from hedgerow.records import from_record, to_record
 from hedgerow.strategies import Defended, Screened, SpecShield
@@ -162,6 +164,48 @@ def test_a_subclass_can_still_read_the_replies(wrap):
     strategy = Reading("median")
     Federation([step] * 3).train(wrap(strategy), START, 1)
     assert [model["w"].tolist() for model in strategy.read] == [[1] * 4] * 3
+
+
+def test_a_decorator_can_still_read_the_replies():
+    strategy, counts = Defended("median"), []
+    aggregate = strategy.aggregate_train
+
+    @wraps(aggregate)
+    def counting(server_round, replies):
+        result = aggregate(server_round, replies)
+        counts.append(len(replies))
+        return result
+
+    strategy.aggregate_train = counting
+    Federation([step] * 3).train(strategy, START, 1)
+    assert counts == [3]
+
+
+def test_replies_stay_with_a_caller_after_a_screened_run():
+    strategy, grid = Defended("median"), Federation([step] * 3)
+    grid.train(Screened(strategy), START, 1)
+    asked = strategy.configure_train(2, to_record(START), ConfigRecord(), grid)
+    replies = grid.send_and_receive(asked)
+    strategy.aggregate_train(2, replies)
+    assert len(replies) == 3
+
+
+@pytest.mark.parametrize("steps", [[], ["clip"]])
+def test_a_rule_built_on_others_finds_its_updates_unchanged(steps):
+    unchanged = []
+
+    class Composed(DEFENSES["foolsgold"]):
+        def __call__(self, inbox, context):
+            before = inbox.updates.clone()
+            STEPS["nnm"]()(inbox, context)
+            outcome = super().__call__(inbox, context)
+            unchanged.append(before.equal(inbox.updates))
+            return outcome
+
+    task = Regression()
+    grid = Federation([task.honest, task.honest, task.drifting])
+    grid.train(Defended(Composed(), steps=steps), task.initial, 2)
+    assert unchanged == [True, True]
 
 
 @pytest.mark.parametrize("wrap", [lambda strategy: strategy, Screened])

@@ -84,7 +84,7 @@ class Outcome:
 
 
 class Defense(Settings):
-    """A rule and its options. It changes neither itself nor its arguments."""
+    """A rule and its options. It never changes itself, nor its arguments unless it `overwrites`."""
 
     name: ClassVar[str]
     modes: ClassVar[tuple[str, ...]] = ("central",)
@@ -96,6 +96,11 @@ class Defense(Settings):
     @property
     def is_told_attackers(self) -> bool:
         """True only for yardsticks. Any other rule finds `Context.revealed` empty."""
+        return False
+
+    @property
+    def overwrites(self) -> bool:
+        """Whether it may get a disposable inbox. Any other rule can read its updates throughout."""
         return False
 
     @property

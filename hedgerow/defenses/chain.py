@@ -38,6 +38,10 @@ class Chain(Defense):
         return self.rule.is_told_attackers
 
     @property
+    def overwrites(self) -> bool:
+        return True
+
+    @property
     def trusted_examples(self) -> int | None:
         return self.rule.trusted_examples
 
@@ -58,7 +62,7 @@ class Chain(Defense):
         for step in self.steps:
             inbox, moved = step(inbox, context)
             places = moved[places]
-        outcome = rule(inbox, context)
+        outcome = rule(replace(inbox, disposable=inbox.disposable and rule.overwrites), context)
         return replace(
             outcome, refused={why: mask[:, places] for why, mask in outcome.refused.items()}
         )

@@ -14,6 +14,10 @@ class FoolsGold(Defense):
     knows_clients = True
     confidence: PositiveFloat = 1.0
 
+    @property
+    def overwrites(self) -> bool:
+        return type(self) is FoolsGold  # a subclass may read the updates afterwards
+
     def __call__(self, inbox: Inbox, context: Context) -> Outcome:
         huge, state = oversized(inbox.norms()), dict(context.state)
         nothing = inbox.updates.new_zeros(()).expand(inbox.updates.shape[1])

@@ -30,7 +30,7 @@ class Step(Settings):
 
 
 def _rewritten(inbox: Inbox, updates: Tensor) -> tuple[Inbox, Tensor]:
-    return replace(inbox, updates=updates, disposable=True), inbox.sources[0]
+    return replace(inbox, updates=updates), inbox.sources[0]
 
 
 def _clipped(inbox: Inbox, norms: Tensor, limit: Tensor | float) -> tuple[Inbox, Tensor]:
@@ -102,10 +102,12 @@ class Bucketing(Step):
         weights = inbox.weights[0][members] * heard
         shares = (heard.to(weights) / heard.sum(dim=1, keepdim=True))[:, None]
         buckets = Inbox(inbox.updates, inbox.clients, members, heard, weights)
-        means = buckets.by_blocks(lambda block: (shares @ block)[:, 0], inbox.room_for(count))
-        return Inbox.at_server(
-            means, None, weights.sum(dim=1).tolist(), disposable=True
-        ), seats // size
+        # Rounding can make a mean of huge updates infinite, which a weight of zero turns into NaN.
+        means = buckets.by_blocks(
+            lambda block: (shares @ block)[:, 0].nan_to_num_(), inbox.room_for(count)
+        )
+        pooled = Inbox.at_server(means, None, weights.sum(dim=1).tolist(), inbox.disposable)
+        return pooled, seats // size
 
 
 STEPS: dict[str, type[Step]] = {step.name: step for step in (Clip, Arc, Nnm, Bucketing)}

@@ -127,7 +127,10 @@ class Guarded(Strategy):
     @property
     def _aggregates_as_shipped(self) -> bool:
         """A user's own `aggregate_train` may read the replies after ours has."""
-        return getattr(self.aggregate_train, "__module__", "").startswith(f"{__package__}.")
+        method = self.aggregate_train
+        if hasattr(method, "__wrapped__"):  # a decorator's wrapper bears our module's name
+            return False
+        return getattr(method, "__module__", "").startswith(f"{__package__}.")
 
     @property
     def rounds_done(self) -> int:
@@ -240,7 +243,7 @@ class Guarded(Strategy):
             return None, refusing_all(crop, f"round skipped: {error}")
         device = self._options.get("device", "cpu")
         examples = [reply.examples for reply in crop.replies.values()]
-        inbox = Inbox.at_server(crop.updates.to(device), nodes, examples, disposable=True)
+        inbox = Inbox.at_server(crop.updates.to(device), nodes, examples, self.defense.overwrites)
         context = self._context(
             number, now, torch.from_numpy(now.layout.flatten(now.model)).to(device)
         )

@@ -16,7 +16,7 @@ from hedgerow.defenses.geometry import oversized
 from hedgerow.errors import HedgerowError
 from hedgerow.layout import Arrays
 from hedgerow.records import from_record, model_key, to_record
-from hedgerow.strategies.exchange import Harvest
+from hedgerow.strategies.exchange import Harvest, handed_over
 from hedgerow.strategies.guarded import NOT_FINITE, Guarded, GuardOptions, refusing_all
 from hedgerow.strategies.learned import state_of
 from hedgerow.strategies.metrics import aggregate_metrics, median_metrics, tamed_metrics
@@ -83,6 +83,11 @@ class Screened(Guarded):
         self._inside = state_of(strategy)
         self._kind += "".join(f" around {type(layer).__name__}" for layer in layers)
 
+    @property
+    def _aggregates_as_shipped(self) -> bool:
+        inside = not isinstance(self.strategy, Guarded) or self.strategy._aggregates_as_shipped
+        return inside and super()._aggregates_as_shipped
+
     def begin_run(self) -> int:
         if isinstance(self.strategy, Guarded):
             self.strategy.begin_run()
@@ -103,9 +108,6 @@ class Screened(Guarded):
     ) -> list[Message]:
         if isinstance(self.strategy, Guarded):
             self.strategy._timeout = self._timeout  # its own `start` is never called
-            self.strategy._owns_replies = (
-                self._owns_replies and self.strategy._aggregates_as_shipped
-            )
         asked = list(self.strategy.configure_train(server_round, arrays, config, grid))
         self._open(arrays, asked, grid)
         assert self._round
@@ -126,6 +128,8 @@ class Screened(Guarded):
         if not isinstance(self.strategy, Guarded):
             return super().aggregate_train(server_round, replies)
         # Ours screen already, and a limit set by the majority would undo SpecShield.
+        if self._owns_replies:
+            replies = handed_over(replies)
         result = self.strategy.aggregate_train(server_round, replies)
         self.verdicts, self.history = self.strategy.verdicts, self.strategy.history
         return result
