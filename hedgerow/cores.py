@@ -22,6 +22,8 @@ def on_each_core(
     """Yield results in order. A GPU is parallel by itself, and takes the pieces in turn."""
     cores = torch.get_num_threads()  # one inside a worker, so that nested calls cannot deadlock
     spread = device.type == "cpu" and cores > 1 and len(pieces) > 1
+    if spread and torch.is_inference_mode_enabled():  # outside it, its tensors cannot be written to
+        work = torch.inference_mode()(work)
     return (_workers(cores, os.getpid()).map if spread else map)(work, pieces)
 
 

@@ -71,3 +71,12 @@ def test_the_first_of_equal_pixels_takes_the_gradient():
     inputs = torch.randint(2, (1, 4, *SHAPE)).double().requires_grad_()
     theirs = functional_call(module, rows_of(models, 0), inputs[0])[None]
     assert_same_with_gradients(stacked(module)(models, inputs), theirs, [inputs, *models.values()])
+
+
+def test_a_model_trains_after_predicting_in_inference_mode():
+    module = chain(nn.Conv2d(2, 3, (7, 6)), nn.MaxPool2d(2))  # a kernel that no other test has
+    models, inputs = models_of(module, 1), torch.randn(1, 4, *SHAPE, dtype=torch.float64)
+    with torch.inference_mode():
+        stacked(module)(models, inputs)
+    theirs = functional_call(module, rows_of(models, 0), inputs[0])[None]
+    assert_same_with_gradients(stacked(module)(models, inputs), theirs, [*models.values()])

@@ -130,6 +130,25 @@ def test_a_step_writes_over_the_updates_only_if_they_are_disposable(name):
     assert torch.equal(over.updates, apart.updates)
 
 
+def test_a_rule_runs_on_several_cores_in_inference_mode():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        with torch.inference_mode():
+            updates = torch.randn(5, 200_000)
+            median = Inbox.at_server(updates).middle_mean(torch.tensor([2]))
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(median[0], updates.median(dim=0).values)
+
+
+@pytest.mark.parametrize("size", range(2, 13))
+def test_a_bucket_of_the_largest_floats_has_a_finite_mean(size):
+    inbox = Inbox.at_server(torch.full((size, 1500), torch.finfo(torch.float32).max))
+    pooled, _ = STEPS["bucketing"](bucket_size=size)(inbox, Context(1, None, None, b""))
+    assert pooled.updates.isfinite().all()
+
+
 @pytest.mark.parametrize("count", [4, 7, 20, 50, 160])
 @pytest.mark.parametrize("seed", range(4))
 def test_mean_shift_labels_as_scikit_learn_does(count, seed):

@@ -38,8 +38,7 @@ def low_frequencies(vector: Tensor) -> Tensor:
     side = isqrt(len(vector) - 1) + 1
     low = side // 2 + 1
     values = vector.cpu().numpy()
-    square = np.concatenate([values, np.zeros(side**2 - len(values), values.dtype)]).reshape(
-        side, side
-    )
+    padding = np.zeros(side**2 - len(values), values.dtype)
+    square = np.concatenate([values, padding]).reshape(side, side)
     corner = dct(dct(square, norm="ortho", overwrite_x=True)[:, :low], axis=0, norm="ortho")[:low]
     return torch.from_numpy(corner[np.tri(low, dtype=bool)[::-1]])

@@ -50,6 +50,7 @@ def convolve_and_pool(layer: nn.Conv2d, weight: Tensor, bias: Tensor, inputs: Te
 
 
 @cache
+@torch.inference_mode(False)  # or a first prediction would leave one that training cannot use
 def _shifts(height: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """The matrix that lays a flat kernel in each corner of a patch."""
     taps = torch.eye(height * width, dtype=dtype, device=device).view(-1, height, width)

@@ -77,9 +77,8 @@ class ColumnReader:
         if pa.types.is_string(column.type):
             column = pc.if_else(pc.equal(column, ""), None, column)
         try:
-            column[:_TRIAL_ROWS].cast(
-                pa.float64()
-            )  # Arrow would fail on every row before it said so.
+            # Arrow would fail on every row before it said so.
+            column[:_TRIAL_ROWS].cast(pa.float64())
             values: NDArray[np.float64] = column.cast(pa.float64()).to_numpy()
         except pa.ArrowException:
             return None
