@@ -126,7 +126,8 @@ def _train_cohort(task: Task, jobs: list[Job], sgd: Sgd, rate: float) -> dict[st
     rows.clamp_(min=0)
 
     parameters = task.parameters(vectors_of(task, [job.start for job in jobs]))
-    if len(jobs) > 1 or isinstance(jobs[0].start, torch.Tensor):  # else it is a copy already
+    # A lone module works on a copy of its own, and hands back into arrays that are new already.
+    if task.classifier.habits.stacks or isinstance(jobs[0].start, torch.Tensor):
         dense = torch.contiguous_format
         parameters = {name: view.clone(memory_format=dense) for name, view in parameters.items()}
     private = sgd.beside(parameters)
