@@ -28,6 +28,8 @@ def reporting() -> Iterator[None]:
     """Turn an expected error into one line and exit status 1."""
     try:
         yield
+    except BrokenPipeError:  # as after `| head`, on which Typer ends without a word
+        raise
     except (HedgerowError, OSError) as error:
         report_failure(error)
         raise typer.Exit(1) from error
