@@ -26,7 +26,7 @@ test: install
 # Deployments on separate hosts, with faults. It needs root.
 test-hosts: install
 	@$(call system,haproxy ip vde_switch wirefilter,haproxy iproute2 vde-switch vde-wirefilter)
-	$(BIN)/pytest --verbose tests/slow_*.py
+	$(BIN)/pytest --verbose --numprocesses 2 --dist loadfile tests/slow_*.py
 
 # Every speed benchmark beside its peers, or some: make bench ARGS='rules startup'
 bench: .venv/peers
