@@ -7,7 +7,7 @@ from flwr.app import Message
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-__all__ = ["Run", "ensure_task_identity", "is_deployed", "set_message_id"]
+__all__ = ["Run", "ensure_task_identity", "is_deployed", "is_simulation", "set_message_id"]
 
 _SERVER_NODE_ID = 1
 
@@ -23,9 +23,17 @@ def ensure_task_identity() -> int:
 
 def is_deployed(grid: object) -> bool:
     """Whether it is the grid of a ServerApp whose nodes are real."""
-    module = sys.modules.get("flwr.superlink.grid")  # its import is slow, and then done already
-    return module is not None and isinstance(grid, module.HttpGrid)
+    return _is_flowers("HttpGrid", grid)
+
+
+def is_simulation(grid: object) -> bool:
+    return _is_flowers("InMemoryGrid", grid)
 
 
 def set_message_id(message: Message, message_id: str) -> None:
     message.metadata.__dict__["_message_id"] = message_id
+
+
+def _is_flowers(kind: str, grid: object) -> bool:
+    module = sys.modules.get("flwr.superlink.grid")  # slow to import, and loaded if it made one
+    return module is not None and isinstance(grid, getattr(module, kind))

@@ -1,14 +1,6 @@
-"""Recognises Flower's simulation, whose Ray runs from the ServerApp's own process."""
+"""The Ray of Flower's simulation, which runs from the ServerApp's own process."""
 
 import os
-
-from flwr.serverapp import Grid
-
-
-def is_simulation(grid: Grid) -> bool:
-    from flwr.superlink.grid.inmemory_grid import InMemoryGrid  # slow, unless Flower has loaded it
-
-    return isinstance(grid, InMemoryGrid)
 
 
 def joins_a_cluster() -> bool:

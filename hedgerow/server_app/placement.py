@@ -11,7 +11,8 @@ from hedgerow.client_app import blocks
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.config import Config, GossipConfig
 from hedgerow.experiments.dotted import flatten
-from hedgerow.flower_private.simulation import is_simulation, joins_a_cluster
+from hedgerow.flower_private import is_simulation
+from hedgerow.flower_private.simulation import joins_a_cluster
 from hedgerow.server_app.grids.local import LocalGrid
 from hedgerow.server_app.hosts import Hosts, awaited
 from hedgerow.tasks.devices import find_device
