@@ -1,7 +1,6 @@
 """Our strategies in other people's Flower projects."""
 
 import inspect
-import logging
 import subprocess
 import sys
 
@@ -211,19 +210,20 @@ PRIVATE = {
 
 
 @pytest.mark.parametrize("kind", PRIVATE)
-def test_privacy_wrappers_compose_or_say_why_not(kind, caplog):
+def test_privacy_wrappers_compose_or_say_why_not(kind):
     (wrap, mods), task = PRIVATE[kind], Regression()
     grid = Federation([task.honest] * 3 + [BAD_REPLIES["crash"][0]], mods)
     model, history = grid.train(Screened(wrap(flower.FedAvg())), task.initial, 8)
     assert (model["w"].mean() > 0.6, list(history[-1].refused)) == (True, [FIRST + 3])
 
-    shield = SpecShield(secret=b"x")
-    with caplog.at_level(logging.WARNING, "flwr.hedgerow"):
-        model, _ = Federation([task.honest] * 3 + [task.drifting], mods).train(
-            wrap(shield), task.initial, 8
-        )
+    grid = Federation([task.honest] * 3 + [task.drifting], mods)
+    with pytest.raises(HedgerowError, match="do not give the privacy"):
+        grid.train(wrap(SpecShield()), task.initial, 1)
+    assert not grid.received
+
+    shield = SpecShield(secret=b"x", noise_without_privacy=True)
+    model, _ = grid.train(wrap(shield), task.initial, 8)
     assert (model["w"].mean() > 0.6, list(shield.verdicts.refused)) == (True, [FIRST + 3])
-    assert caplog.text.count("do not give the privacy") == 1
     for build in (
         lambda: Screened(wrap(SpecShield())),
         lambda: Screened(wrap(Screened(flower.FedAvg(), "krum"))),

@@ -55,6 +55,8 @@ class GuardOptions(TypedDict, total=False):
     """Trains a model on the server's own data, for `fltrust`."""
     evaluate_trusted: EvaluateTrusted
     """Gives a model's loss and accuracy on the server's own data, for rules that score models."""
+    noise_without_privacy: bool
+    """Allows a differential-privacy wrapper around it, whose stated privacy is then not given."""
 
 
 class Guarded(Strategy):
@@ -216,8 +218,9 @@ class Guarded(Strategy):
 
     def _open(self, arrays: ArrayRecord, asked: list[Message], grid: Grid) -> list[Message]:
         """Remember what a round sends, which its replies are checked against."""
-        if self._round is None and called_by_privacy_wrapper():
-            LOGGER.warning(UNSOUND)
+        vetted = self._round or self._options.get("noise_without_privacy")
+        if not vetted and called_by_privacy_wrapper():
+            raise HedgerowError(f"{UNSOUND} For the noise alone, pass noise_without_privacy=True.")
         model, unscored = from_record(arrays), self._options.get("unscored", ())
         for name in unscored:
             named("array", name, model)
