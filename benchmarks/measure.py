@@ -2,6 +2,7 @@
 
 import gc
 import re
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median, quantiles
@@ -19,6 +20,15 @@ def milliseconds(seconds: Sequence[float]) -> str:
         return f"{middle:,.{digits}f}"
     low, _, high = quantiles(seconds, method="inclusive")
     return f"{middle:,.{digits}f} ± {500 * (high - low):.{digits}f}"
+
+
+def settle() -> None:
+    """Wait for idle BLAS and OpenMP threads to stop spinning, at the next contender's cost."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - used < 0.001:
+            return
 
 
 def extra_megabytes(work: Callable[[], object]) -> float:
