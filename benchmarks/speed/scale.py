@@ -16,9 +16,9 @@ from benchmarks.measure import MEGABYTE
 from benchmarks.speed.bench import Bench
 from hedgerow.experiments.keys import resolve
 
-# The cap is so much for Python and the data, and so many copies of a round's updates.
-# Omniscient attackers may hold one more.
-_FIXED_MEGABYTES, _COPIES = 1500, 1.5
+# The cap is so much for Python, the data and a group of probes, and so many copies of a round's
+# updates. Omniscient attackers may hold one more.
+_FIXED_MEGABYTES, _COPIES = 2500, 1.25
 _CONTESTS = (("fedavg", "none"), ("multi-krum", "lie"), ("specshield", "sign-flip"))
 
 
